@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+
+namespace shoal {
+
+/// How one example's gradient g is bounded.
+enum class Clipping {
+  flat,       ///< g * min(1, C / |g|)
+  per_layer,  ///< the same for each layer, with a bound of its own
+  automatic,  ///< g * C / (|g| + 0.01)
+  adaptive,   ///< flat, with C following a noisy quantile of the norms
+};
+
+/// How per-example gradients are found. Both ways give the same result.
+enum class ClippingMethod {
+  automatic,      ///< "auto": from the graph where that is exact, else one at a time
+  graph,          ///< from the graph; a model that would need the other way is refused
+  one_at_a_time,  ///< one backward pass for each example
+};
+
+/// Bounds by name, for Clipping::per_layer. A name stands for a parameter, or for all the
+/// parameters below a module, which are then clipped together.
+using LayerBounds = std::map<std::string, double>;
+
+/// One bound on the whole gradient, or a bound for each layer.
+using ClipNorm = std::variant<double, LayerBounds>;
+
+/// The settings of Clipping::adaptive.
+struct AdaptiveClipping {
+  /// The share of examples that should stay unclipped.
+  double target_quantile = 0.5;
+  /// The rate of the update C <- C * exp(-rate * (unclipped share - target)).
+  double rate = 0.2;
+  /// The share of each step's budget, 1 / noise_multiplier^2, that pays for the count.
+  double budget_share = 0.05;
+};
+
+std::string_view name_of(Clipping clipping);
+/// "auto", "graph" or "one_at_a_time".
+std::string_view name_of(ClippingMethod method);
+
+/// The inverses of name_of. They throw std::invalid_argument on any other name.
+Clipping parse_clipping(std::string_view name);
+ClippingMethod parse_clipping_method(std::string_view name);
+
+}  // namespace shoal

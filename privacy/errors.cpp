@@ -1,0 +1,35 @@
+#include "shoal/privacy/errors.h"
+
+#include <cstdio>
+#include <mutex>
+#include <utility>
+
+namespace shoal {
+namespace {
+
+std::mutex handler_mutex;
+
+WarningHandler& current_handler() {
+  static WarningHandler handler;
+  return handler;
+}
+
+}  // namespace
+
+WarningHandler set_warning_handler(WarningHandler handler) {
+  const std::lock_guard lock(handler_mutex);
+  return std::exchange(current_handler(), std::move(handler));
+}
+
+void warn(const std::string& message) {
+  std::unique_lock lock(handler_mutex);
+  const WarningHandler handler = current_handler();
+  lock.unlock();  // The handler may warn, or replace itself.
+  if (handler) {
+    handler(PrivacyWarning(message));
+  } else {
+    std::fprintf(stderr, "shoal: warning: %s\n", message.c_str());
+  }
+}
+
+}  // namespace shoal

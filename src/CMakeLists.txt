@@ -1,0 +1,8 @@
+shoal_sources(sources clipping noise distributed engine)
+add_library(shoal SHARED ${sources})
+add_library(shoal::shoal ALIAS shoal)
+shoal_configure_target(shoal)
+target_link_libraries(shoal PUBLIC shoal::privacy torch)
+# This code steers LibTorch's kernels; more optimisation only lengthens the build.
+target_compile_options(shoal PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+shoal_precompile_torch(shoal)

@@ -1,0 +1,33 @@
+find_package(Catch2 3 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+# Each suite is one program, build/bin/test_<name>, made of every source in tests/<name>/.
+function(shoal_test_suite name)
+  shoal_sources(sources ${CMAKE_CURRENT_SOURCE_DIR}/${name})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
+  add_test(NAME ${name} COMMAND test_${name})
+  if(ARGN STREQUAL "TORCH")
+    shoal_torch_program(test_${name})
+  else()
+    shoal_configure_target(test_${name})
+    target_link_libraries(test_${name} PRIVATE shoal::privacy)
+    target_compile_options(test_${name} PRIVATE -O1)
+  endif()
+endfunction()
+
+foreach(name random sampling accounting ledger audit cli)
+  shoal_test_suite(${name})
+endforeach()
+
+if(SHOAL_WITH_TORCH)
+  foreach(name clipping noise distributed engine)
+    shoal_test_suite(${name} TORCH)
+  endforeach()
+endif()
+
+# tests/support/paths.h finds the test data through this link, beside bin/.
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data ${PROJECT_BINARY_DIR}/test_data SYMBOLIC)
