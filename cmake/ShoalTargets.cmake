@@ -1,5 +1,12 @@
 # Settings that every target of this project shares.
 
+# A conda environment's libraries need its own C++ runtime, which is newer than the compiler's.
+find_library(SHOAL_PREFIX_RUNTIME NAMES libstdc++.so NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
+if(SHOAL_PREFIX_RUNTIME)
+  cmake_path(GET SHOAL_PREFIX_RUNTIME PARENT_PATH runtime_directory)
+  link_directories(${runtime_directory})
+endif()
+
 add_library(shoal_warnings INTERFACE)
 target_compile_options(shoal_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
