@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "shoal/privacy/plan.h"
+
+namespace shoal {
+
+/// Something that an audit found wrong.
+struct Finding {
+  std::string kind;  ///< a fixed name, such as "batch_size"
+  std::string message;
+  bool operator==(const Finding&) const = default;
+};
+
+/// A further figure to show with a report, such as {"test_accuracy", 0.85}.
+struct Detail {
+  std::string name;  ///< its key in JSON; shown with spaces for underscores in text
+  std::variant<bool, std::int64_t, double, std::string> value;
+};
+
+/// The guarantee of one run, and what it rests on. Start from make_report().
+struct Report {
+  /// Spent so far. Always a figure that holds.
+  double epsilon = 0;
+  /// Of the whole plan: the one to quote if the run was stopped because of what it showed.
+  double planned_epsilon = 0;
+  double delta = 0;
+  double noise_multiplier = 0;
+  std::int64_t steps = 0;
+  std::int64_t planned_steps = 0;
+  std::string sampler;
+  std::string adjacency;
+  std::string unit;
+  std::string accountant;
+  std::int64_t dataset_size = 0;
+  std::int64_t batch_size = 0;
+  /// False if the randomness came from a seed.
+  bool secure = true;
+  /// In words, such as "flat, norm 0.1". Empty if unknown.
+  std::string clipping;
+
+  /// What the steps so far would cost under the plan's `account_as`. No guarantee.
+  std::optional<double> nominal_epsilon;
+  /// For shuffling: no analysis can claim less.
+  std::optional<double> epsilon_lower_bound;
+  /// Of all the runs in a ledger together, at this report's delta.
+  std::optional<double> total_epsilon;
+  /// What total_epsilon covers, or why the runs cannot be combined.
+  std::string total_epsilon_note;
+  /// Why no guarantee holds. Set by void_guarantee().
+  std::string void_reason;
+
+  std::vector<std::string> assumptions;
+  std::vector<std::string> not_covered;
+  std::vector<std::string> warnings;
+  /// Set by an audit, even if it found nothing.
+  std::optional<std::vector<Finding>> findings;
+  std::vector<Detail> details;
+  /// The plan reported on.
+  std::optional<Plan> plan;
+
+  /// Clears `secure`, with a warning in `warnings` that says what a seeded key means.
+  void mark_insecure();
+  /// Makes epsilon, planned_epsilon and any total_epsilon infinite, and records why.
+  void void_guarantee(const std::string& reason);
+
+  /// One object, with infinity written as "inf". Absent and empty optional fields are left out.
+  std::string to_json() const;
+  /// For people to read. Upper bounds are rounded up.
+  std::string to_text() const;
+};
+
+/// The report after the first `steps` steps of `plan`.
+Report make_report(const Plan& plan, std::int64_t steps);
+
+std::ostream& operator<<(std::ostream& out, const Report& report);
+
+}  // namespace shoal
