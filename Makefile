@@ -1,0 +1,92 @@
+# Each target first installs what it lacks into .deps/, without root. `make help` lists them.
+
+# A conda environment. Any other than .deps is the caller's own, and is used as it is.
+DEPS ?= .deps
+DATA ?= .deps/data/fashion-mnist
+BUILD ?= build
+# Any Python 3.9 or later: it only runs the set-up scripts.
+SYSTEM_PYTHON ?= python3
+JOBS ?= $(shell $(SYSTEM_PYTHON) scripts/jobs.py)
+
+PREFIX := $(abspath $(DEPS))
+PYTHON := $(PREFIX)/bin/python
+export PATH := $(PREFIX)/bin:$(PATH)
+export PYTHONPATH := $(abspath $(BUILD))/python
+
+# $(call install,GROUP): a group of scripts/packages.ini.
+ifeq ($(PREFIX),$(abspath .deps))
+install = $(SYSTEM_PYTHON) scripts/environment.py $(PREFIX) $(1) $(INSTALLER:%=--installer %)
+link_package = echo $(PYTHONPATH) > "$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/shoal.pth"
+else
+install = test -d $(PREFIX)/bin || { echo "DEPS=$(DEPS) is not an environment" >&2; exit 2; }
+link_package = echo "To import shoal, set PYTHONPATH=$(PYTHONPATH)"
+endif
+
+# $(call configure,PARTS): turns the SHOAL_BUILD_<PART> options on; the others stay as they were.
+configure = $(PREFIX)/bin/cmake -B $(BUILD) -G Ninja --log-level=ERROR -DCMAKE_PREFIX_PATH=$(PREFIX) \
+	-DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(1:%=-DSHOAL_BUILD_%=ON) \
+	$(if $(filter PYTHON,$(1)),-DPython_EXECUTABLE=$(PYTHON)) $(CMAKE_ARGS)
+# $(call compile,TARGETS): everything, if none is named.
+compile = $(PREFIX)/bin/ninja -C $(BUILD) -j $(JOBS) $(1)
+
+.PHONY: help demo build python test lint format bench data clean
+# The targets share one environment and one build directory; JOBS sets the parallelism.
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 15
+
+demo: data ## train a CNN privately on Fashion-MNIST; ARGS="--epochs 40" passes flags
+	@$(call install,build)
+	@$(call configure,EXAMPLES)
+	@$(call compile,bin/fashion_mnist)
+	$(BUILD)/bin/fashion_mnist --data $(DATA) $(ARGS)
+
+build: ## build/bin/shoal and build/bin/fashion_mnist
+	@$(call install,build)
+	@$(call configure,EXAMPLES)
+	@$(call compile,bin/shoal bin/fashion_mnist)
+
+python: ## make `import shoal` work in .deps/bin/python
+	@$(call install,python)
+	@$(call configure,PYTHON)
+	@$(call compile,shoal_python)
+	@$(link_package)
+
+# Tests start several processes each, whose idle threads would otherwise spin against each other.
+test: export OMP_NUM_THREADS = 1
+test: export SHOAL_TEST_DATA = $(abspath $(DATA))
+test: data ## the C++ and Python tests
+	@$(call install,test)
+	@$(call configure,EXAMPLES TESTS PYTHON)
+	@$(call compile)
+	$(PREFIX)/bin/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	$(PYTHON) -m pytest
+
+lint: ## format, lint and type checks; FILES="src/noise a.py" narrows them
+	@$(call install,lint)
+	@$(call configure,EXAMPLES TESTS PYTHON BENCHMARKS)
+	$(PYTHON) scripts/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
+
+format: ## reformat all C++ and Python
+	@$(call install,lint)
+	git ls-files -co --exclude-standard '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format -i
+	$(PYTHON) -m ruff format
+
+bench: data ## every benchmark; ONLY=step runs those with that word in their names
+	@$(call install,bench)
+	@$(call configure,EXAMPLES PYTHON BENCHMARKS)
+	@$(call compile)
+	@set -e; for program in $(BUILD)/bin/bench_*$(ONLY)* tests/bench/bench_*$(ONLY)*.py; do \
+		test -f $$program || continue; \
+		printf '\n== %s\n' $$program; \
+		case $$program in *.py) $(PYTHON) $$program;; *) $$program;; esac; \
+	done
+
+data: ## fetch Fashion-MNIST
+	@$(SYSTEM_PYTHON) scripts/fetch_fashion_mnist.py $(DATA)
+
+clean: ## remove the build; .deps/ stays
+	rm -rf $(BUILD)
+
+-include cmake/cuda.mk
