@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "shoal/privacy/key.h"
 
@@ -24,9 +25,20 @@ void validate(const NoiseRequest& request);
 // The power of two to whose multiples a noisy sum is rounded: between 2^-17 and 2^-16 of `stddev`.
 double noise_grid(double stddev);
 
+struct NoiseScales;
+// For a request whose stddev is above 0.
+NoiseScales noise_scales(const NoiseRequest& request);
+
+enum class VectorLevel { portable, avx2, avx512 };
+
+// What this processor can run, the fastest last.
+const std::vector<VectorLevel>& supported_vector_levels();
+
 // values[i] = scale * round_to_grid(values[i] + stddev * z(key, step, offset + i)), in double, on
 // the calling thread. z is standard normal, and does not depend on how the sum is sliced.
-void add_noise(std::span<float> values, const Key& key, const NoiseRequest& request);
-void add_noise(std::span<double> values, const Key& key, const NoiseRequest& request);
+void add_noise(std::span<float> values, const Key& key, const NoiseRequest& request,
+               VectorLevel level = supported_vector_levels().back());
+void add_noise(std::span<double> values, const Key& key, const NoiseRequest& request,
+               VectorLevel level = supported_vector_levels().back());
 
 }  // namespace shoal::detail

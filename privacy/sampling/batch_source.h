@@ -36,6 +36,7 @@ class BatchSource {
   const OrderSeed& order_seed() const { return order_seed_; }
 
  private:
+  Key epoch_key(std::int64_t epoch) const;
   std::vector<std::int64_t> batch_from_order(std::int64_t epoch, std::int64_t step) const;
 
   Sampling sampling_;

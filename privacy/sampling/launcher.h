@@ -12,7 +12,7 @@ struct Placement {
 };
 
 // Where the launcher put this process, from the first of these that is set: RANK, WORLD_SIZE and
-// LOCAL_RANK; Open MPI's variables; Slurm's; PMI's. The process is alone only if none is set.
+// LOCAL_RANK; Open MPI's variables; PMI's; Slurm's. The process is alone only if none is set.
 // Variables that are incomplete or malformed throw std::invalid_argument.
 Placement launcher_placement();
 
