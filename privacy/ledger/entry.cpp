@@ -1,0 +1,173 @@
+#include "privacy/ledger/entry.h"
+
+#include <array>
+#include <charconv>
+
+#include "privacy/ledger/json_fields.h"
+
+namespace shoal::ledger {
+namespace {
+
+using Fields = nlohmann::ordered_json;
+
+// In the order of CountEntry::Type.
+constexpr std::array<std::string_view, 4> kCountTypes{"reserve", "settle", "close", "recover"};
+constexpr std::string_view kChecksumOpening = R"(,"checksum":")";
+constexpr std::string_view kChecksumClosing = R"("})";
+constexpr std::size_t kChecksumDigits = 16;
+constexpr std::size_t kSealSize =
+    kChecksumOpening.size() + kChecksumDigits + kChecksumClosing.size();
+
+std::string without_closing_brace(const Fields& fields) {
+  std::string body = detail::json_line(fields);
+  body.pop_back();
+  return body;
+}
+
+Fields fields_of(std::int64_t run, const BeginEntry& entry) {
+  return {{"type", "begin"},
+          {"run", run},
+          {"id", entry.id},
+          {"purpose", entry.info.purpose},
+          {"plan", Fields::parse(entry.info.plan.to_json())},
+          {"clipping", entry.info.clipping},
+          {"secure", entry.info.secure}};
+}
+
+Fields fields_of(std::int64_t run, const CountEntry& entry) {
+  return {{"type", kCountTypes.at(static_cast<std::size_t>(entry.type))},
+          {"run", run},
+          {"used", entry.used},
+          {"charged", entry.charged}};
+}
+
+Fields fields_of(std::int64_t run, const ResumeEntry& entry) {
+  return {{"type", "resume"},       {"run", run},
+          {"used", entry.used},     {"clipping", entry.clipping},
+          {"secure", entry.secure}, {"assumed_no_lost_steps", entry.assumed_no_lost_steps}};
+}
+
+Fields fields_of(std::int64_t run, const VoidEntry& entry) {
+  return {{"type", "void"}, {"run", run}, {"reason", entry.reason}};
+}
+
+std::optional<CountEntry::Type> count_type(std::string_view name) {
+  const auto* found = std::ranges::find(kCountTypes, name);
+  if (found == kCountTypes.end()) {
+    return std::nullopt;
+  }
+  return static_cast<CountEntry::Type>(found - kCountTypes.begin());
+}
+
+bool take_text(std::string_view& rest, std::string_view expected) {
+  if (!rest.starts_with(expected)) {
+    return false;
+  }
+  rest.remove_prefix(expected.size());
+  return true;
+}
+
+bool take_count(std::string_view& rest, std::string_view key, std::int64_t& count) {
+  if (!take_text(rest, key)) {
+    return false;
+  }
+  const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), count);
+  rest.remove_prefix(end - rest.data());
+  return error == std::errc{} && count >= 0;
+}
+
+// Nearly every line of a long ledger has this form, which is read here ten times as fast as by the
+// JSON parser.
+std::optional<Entry> parse_plain_count(std::string_view rest) {
+  if (!take_text(rest, R"({"type":")")) {
+    return std::nullopt;
+  }
+  const std::string_view name = rest.substr(0, rest.find('"'));
+  rest.remove_prefix(name.size());
+  const auto type = count_type(name);
+  std::int64_t run = 0;
+  std::int64_t used = 0;
+  std::int64_t charged = 0;
+  if (type && take_count(rest, R"(","run":)", run) && take_count(rest, R"(,"used":)", used) &&
+      take_count(rest, R"(,"charged":)", charged) && rest.size() == kSealSize) {
+    return Entry{run, CountEntry{*type, used, charged}};
+  }
+  return std::nullopt;
+}
+
+Plan plan_field(const nlohmann::json& fields) {
+  try {
+    return Plan::from_json(detail::object_field(fields, "plan").dump());
+  } catch (const std::exception& error) {
+    throw std::invalid_argument(detail::text("its plan is not valid (", error.what(), ")"));
+  }
+}
+
+}  // namespace
+
+std::string header_body(std::string_view ledger_id) {
+  return detail::text(kSignature, R"("version":)", kVersion, R"(,"id":")", ledger_id, '"');
+}
+
+std::string body_of(const Entry& entry) {
+  return without_closing_brace(
+      std::visit([&](const auto& what) { return fields_of(entry.run, what); }, entry.what));
+}
+
+Entry parse_entry(std::string_view line) {
+  using detail::count_field, detail::flag_field, detail::text_field;
+  if (auto entry = parse_plain_count(line)) {
+    return std::move(*entry);
+  }
+  const nlohmann::json fields = detail::parse_json_object(line);
+  const std::string type = text_field(fields, "type");
+  const std::int64_t run = count_field(fields, "run");
+  if (type == "begin") {
+    RunInfo info{plan_field(fields)};
+    info.purpose = text_field(fields, "purpose");
+    info.clipping = text_field(fields, "clipping");
+    info.secure = flag_field(fields, "secure");
+    return {run, BeginEntry{text_field(fields, "id"), std::move(info)}};
+  }
+  if (type == "resume") {
+    const bool secure = flag_field(fields, "secure");
+    const bool assumed = flag_field(fields, "assumed_no_lost_steps");
+    return {run, ResumeEntry{count_field(fields, "used"), text_field(fields, "clipping"), secure,
+                             assumed}};
+  }
+  if (type == "void") {
+    VoidEntry entry{text_field(fields, "reason")};
+    detail::require(!entry.reason.empty(), "its reason is empty");
+    return {run, std::move(entry)};
+  }
+  const auto count = count_type(type);
+  detail::require(count.has_value(), "its type is unknown");
+  return {run, CountEntry{*count, count_field(fields, "used"), count_field(fields, "charged")}};
+}
+
+std::string ChecksumChain::checksum_of(std::string_view body) {
+  const auto digest = hash_.add(last_).add(body).finish();
+  return detail::to_hex(std::span(digest).first(kChecksumDigits / 2));
+}
+
+std::string ChecksumChain::seal(std::string body) {
+  last_ = checksum_of(body);
+  body.append(kChecksumOpening).append(last_).append(kChecksumClosing).push_back('\n');
+  return body;
+}
+
+bool ChecksumChain::follows(std::string_view line) {
+  if (line.size() < kSealSize) {
+    return false;
+  }
+  const std::string_view body = line.substr(0, line.size() - kSealSize);
+  std::string_view seal = line.substr(body.size());
+  if (!take_text(seal, kChecksumOpening) || !seal.ends_with(kChecksumClosing)) {
+    return false;
+  }
+  const std::string expected = checksum_of(body);
+  last_ = seal.substr(0, kChecksumDigits);
+  return last_ == expected;
+}
+
+}  // namespace shoal::ledger

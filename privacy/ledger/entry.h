@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "privacy/ledger/sha256.h"
+#include "privacy/ledger/writer.h"
+
+// The lines of a ledger, as docs/ledger.md defines them.
+namespace shoal::ledger {
+
+inline constexpr std::int64_t kVersion = 1;
+// How every ledger begins.
+inline constexpr std::string_view kSignature = R"({"format":"shoal-ledger",)";
+// Enough of a line to tell that it voids a run.
+inline constexpr std::string_view kVoidPrefix = R"({"type":"v)";
+
+// The most steps that one entry reserves. It depends on the plan alone: a size that followed the
+// clock would put a trace of the secret batch sizes into the ledger.
+inline std::int64_t largest_block(std::int64_t planned_steps) {
+  return std::clamp<std::int64_t>((planned_steps + 31) / 32, 1, 256);
+}
+
+struct BeginEntry {
+  std::string id;
+  RunInfo info;
+};
+
+struct CountEntry {
+  enum class Type { reserve, settle, close, recover };
+  Type type;
+  // Never falls.
+  std::int64_t used;
+  // What the run has spent if no later entry says otherwise.
+  std::int64_t charged;
+};
+
+struct ResumeEntry {
+  std::int64_t used;
+  std::string clipping;
+  bool secure;
+  bool assumed_no_lost_steps;
+};
+
+struct VoidEntry {
+  std::string reason;
+};
+
+struct Entry {
+  // Counted from 1.
+  std::int64_t run;
+  std::variant<BeginEntry, CountEntry, ResumeEntry, VoidEntry> what;
+};
+
+// A line's body is all that comes before its checksum field.
+std::string header_body(std::string_view ledger_id);
+std::string body_of(const Entry& entry);
+// Throws std::invalid_argument with the cause.
+Entry parse_entry(std::string_view line);
+
+// Each line's checksum covers its body and the checksum before it.
+class ChecksumChain {
+ public:
+  // The whole line, with its newline.
+  std::string seal(std::string body);
+  // Whether `line` follows on. Either way the chain goes on from the checksum that it states, so
+  // that one changed line is reported once.
+  bool follows(std::string_view line);
+
+  const std::string& last() const { return last_; }
+  void restart_from(const std::string& checksum) { last_ = checksum; }
+
+ private:
+  std::string checksum_of(std::string_view body);
+
+  detail::Sha256 hash_;
+  std::string last_;
+};
+
+}  // namespace shoal::ledger

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "privacy/ledger/contents.h"
+#include "privacy/ledger/descriptor.h"
+
+namespace shoal::ledger {
+
+// The whole of a ledger, as it is now. A torn line is left for the caller to recover.
+Contents read_contents(const std::filesystem::path& path);
+
+// A ledger that is open for writing, perhaps in several processes at once. They take turns through
+// a lock on byte 0, and the writer of run n holds a lock on byte n.
+class File {
+ public:
+  // Creates it if need be. Throws FileError if it is unwritable, damaged or no ledger.
+  explicit File(const std::filesystem::path& path);
+
+  // Reads what others have added, then appends the entries that `decide` returns, durably. If
+  // that fails, it throws FileError and the file is as it was.
+  void append(const std::function<std::vector<Entry>(const Contents&)>& decide);
+  // Reads what others have added.
+  void refresh();
+  const Contents& contents() const { return contents_; }
+
+  // False if the run has another writer.
+  bool claim(std::int64_t run) const { return descriptor_.try_lock(run); }
+  void release(std::int64_t run) const { descriptor_.unlock(run); }
+  // Throws PrivacyError in a forked child.
+  void require_own_process() const;
+  bool inherited() const { return descriptor_.inherited(); }
+
+ private:
+  void catch_up();
+  void write(const std::vector<Entry>& entries);
+
+  detail::Descriptor descriptor_;
+  std::filesystem::path path_;
+  Contents contents_;
+  // A failed write could not be undone, so what the file says is unknown.
+  bool in_doubt_ = false;
+};
+
+}  // namespace shoal::ledger

@@ -1,0 +1,99 @@
+#include "shoal/privacy/ledger.h"
+
+#include "privacy/ledger/file.h"
+#include "privacy/ledger/summary.h"
+#include "privacy/validate.h"
+#include "shoal/privacy/errors.h"
+
+namespace shoal {
+namespace {
+
+using detail::text;
+using ledger::Contents;
+using ledger::RunRecord;
+
+// With a torn line recovered in memory, as the next writer will recover it on disk.
+Contents recovered_contents(const std::filesystem::path& path) {
+  Contents contents = ledger::read_contents(path);
+  if (contents.id().empty()) {
+    throw FileError(text("ledger ", contents.name(),
+                         contents.torn() ? " is cut off within its first line" : " is empty"));
+  }
+  for (const ledger::Entry& entry : contents.recovery()) {
+    contents.apply(entry);
+  }
+  return contents;
+}
+
+Report report_on_run(const Contents& contents, std::optional<std::int64_t> chosen) {
+  const std::int64_t runs = std::ssize(contents.runs());
+  if (runs == 0) {
+    throw FileError(text("ledger ", contents.name(),
+                         contents.torn() ? " is cut off before its first run"
+                                         : " has no run yet; one is entered at its first step"));
+  }
+  const std::int64_t number = chosen.value_or(runs);
+  detail::require(number >= 1 && number <= runs, "run must be between 1 and ", runs,
+                  ", the number of runs in ", contents.name(), ", got ", number);
+  const RunRecord& run = contents.runs()[number - 1];
+  Report report = ledger::report_on(run);
+  if (run.open) {
+    report.warnings.emplace_back(
+        "The ledger does not close this run: it is still going, it crashed, or the file's end is "
+        "missing. All the steps that it reserved are counted.");
+  }
+  report.details.push_back({"purpose", run.info.purpose});
+  report.details.push_back({"run", number});
+  report.details.push_back({"runs", runs});
+  report.details.push_back({"resumes", run.resumes});
+  if (contents.damage().empty()) {
+    report.details.push_back({"ledger_checksum", contents.checksum(contents.lines())});
+    ledger::add_total(report, contents.runs());
+  }
+  return report;
+}
+
+void add_findings_on_runs(const Contents& contents, std::vector<Finding>& findings) {
+  std::int64_t number = 0;
+  for (const RunRecord& run : contents.runs()) {
+    ++number;
+    if (const auto& claimed = run.info.plan.account_as()) {
+      findings.push_back(
+          {"mismatch", text("run ", number, " sampled with ", name_of(run.info.plan.sampling()),
+                            " but asked to be accounted as another sampling (", name_of(*claimed),
+                            "); its nominal_epsilon is no guarantee")});
+    }
+    if (!run.void_reason.empty()) {
+      findings.push_back({"void", text("run ", number, " has no guarantee: ", run.void_reason)});
+    }
+  }
+}
+
+}  // namespace
+
+Report report_ledger(const std::filesystem::path& path, std::optional<std::int64_t> run) {
+  const Contents contents = recovered_contents(path);
+  contents.require_intact();
+  return report_on_run(contents, run);
+}
+
+Report audit_ledger(const std::filesystem::path& path, std::optional<std::int64_t> run) {
+  const Contents contents = recovered_contents(path);
+  std::vector<Finding> findings = contents.damage();
+  const bool damaged = !findings.empty();
+  const bool run_is_lost = damaged && run.value_or(1) > std::ssize(contents.runs());
+  Report report = run_is_lost ? Report{} : report_on_run(contents, run);
+  if (damaged) {
+    report.void_guarantee("the ledger is damaged or was edited");
+  }
+  if (contents.torn()) {
+    findings.push_back({"torn_line",
+                        "the last line is incomplete, so each run that was not closed is charged "
+                        "one more block; if the file was cut, more may be missing"});
+  }
+  add_findings_on_runs(contents, findings);
+  report.findings = std::move(findings);
+  return report;
+}
+
+}  // namespace shoal

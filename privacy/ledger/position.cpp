@@ -1,0 +1,37 @@
+#include "privacy/ledger/json_fields.h"
+#include "privacy/ledger/writer.h"
+#include "shoal/privacy/errors.h"
+
+namespace shoal::ledger {
+
+std::string Position::to_json() const {
+  return detail::json_line(nlohmann::ordered_json{{"run_id", run_id},
+                                                  {"steps", steps},
+                                                  {"secure", secure},
+                                                  {"assumed_no_lost_steps", assumed_no_lost_steps},
+                                                  {"void_reason", void_reason},
+                                                  {"ledger_id", ledger_id},
+                                                  {"line", line},
+                                                  {"checksum", checksum}});
+}
+
+Position Position::from_json(std::string_view json) {
+  using detail::count_field, detail::flag_field, detail::text_field;
+  try {
+    const nlohmann::json fields = detail::parse_json_object(json);
+    Position position;
+    position.run_id = text_field(fields, "run_id");
+    position.steps = count_field(fields, "steps");
+    position.secure = flag_field(fields, "secure");
+    position.assumed_no_lost_steps = flag_field(fields, "assumed_no_lost_steps");
+    position.void_reason = text_field(fields, "void_reason");
+    position.ledger_id = text_field(fields, "ledger_id");
+    position.line = count_field(fields, "line");
+    position.checksum = text_field(fields, "checksum");
+    return position;
+  } catch (const std::invalid_argument& error) {
+    throw FileError(detail::text("the run's position cannot be read: ", error.what()));
+  }
+}
+
+}  // namespace shoal::ledger
