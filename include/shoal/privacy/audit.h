@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "shoal/privacy/report.h"
+
+// Tests of a claimed epsilon, whatever did the training. They can refute a claim, never prove it.
+// A path of "-" is standard input. A file that is unreadable, ambiguous or broken throws FileError.
+namespace shoal {
+
+/// A canary that a fair coin put into the training data or left out, and an attack's score for it.
+/// A higher score should mean "more likely included".
+struct CanaryScore {
+  bool included = false;
+  double score = 0;
+};
+
+struct ScoreAuditOptions {
+  /// The claim's delta. 0 tests a claim of pure differential privacy.
+  double delta = 0;
+  double confidence = 0.95;
+  std::optional<double> claimed_epsilon;
+};
+
+struct ScoreAudit {
+  /// With the stated confidence, the run's epsilon at `delta` is at least this.
+  double epsilon_lower_bound = 0;
+  double delta = 0;
+  double confidence = 0;
+  std::optional<double> claimed_epsilon;
+  std::int64_t canaries = 0;
+  std::int64_t included = 0;
+  /// Of the threshold that gave the bound.
+  std::int64_t guesses = 0;
+  std::int64_t correct_guesses = 0;
+  /// They share the chance of error, so the bound holds for the best of them.
+  std::int64_t thresholds_tried = 0;
+  /// Holds `claimed_epsilon` if the bound is above the claim.
+  std::vector<Finding> findings;
+
+  std::string to_json() const;
+  std::string to_text() const;
+};
+
+/// The one-run bound of Steinke, Nasr and Jagielski (arXiv 2305.08846). The order of the canaries
+/// does not matter. Throws std::invalid_argument if no fair coin could have included them.
+ScoreAudit audit_scores(std::span<const CanaryScore> canaries, const ScoreAuditOptions& options);
+
+}  // namespace shoal
