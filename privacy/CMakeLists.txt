@@ -13,6 +13,6 @@ target_include_directories(shoal_privacy PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(shoal_privacy PRIVATE
   OpenSSL::Crypto Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-# The noise loops vectorise only without errno and traps. Neither flag changes a result.
+# The noise loops vectorise only without errno and traps, and gain much from fused multiply-adds.
 set_source_files_properties(random/noise.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
+  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math;-ffp-contract=fast")

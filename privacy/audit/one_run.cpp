@@ -30,7 +30,8 @@ double one_run_p_value(const GuessRecord& record, double epsilon, double delta) 
     mass += term;
     ++last;
   }
-  return std::min(1.0, tail + 2 * static_cast<double>(record.canaries) * delta * mass / (last - wrong));
+  return std::min(1.0,
+                  tail + 2 * static_cast<double>(record.canaries) * delta * mass / (last - wrong));
 }
 
 double one_run_lower_bound(const GuessRecord& record, double delta, double level) {

@@ -91,8 +91,9 @@ void validate(const ScoreAuditOptions& options) {
           options.delta);
   require(options.confidence > 0 && options.confidence < 1,
           "confidence must be between 0 and 1, such as 0.95, got ", options.confidence);
-  require(options.claimed_epsilon.value_or(0) >= 0, "claimed_epsilon must be at least 0, got ",
-          options.claimed_epsilon.value_or(0));
+  const double claimed = options.claimed_epsilon.value_or(0);
+  require(std::isfinite(claimed) && claimed >= 0,
+          "claimed_epsilon must be finite and at least 0, got ", claimed);
 }
 
 // Under a biased coin, an attack that ignores the model would beat the bound's baseline.
@@ -101,7 +102,8 @@ void require_fair_coin(std::int64_t canaries, std::int64_t included) {
               detail::log_binomial_tail(static_cast<double>(canaries), 0.5,
                                         static_cast<double>(included)) > std::log(1e-4),
           "the bound needs canaries that a fair coin included or left out, but ", included, " of ",
-          canaries, " are included; pass all the canaries, or equally many of each kind, chosen at random");
+          canaries,
+          " are included; pass all the canaries, or equally many of each kind, chosen at random");
 }
 
 }  // namespace
@@ -122,7 +124,8 @@ ScoreAudit audit_scores(std::span<const CanaryScore> canaries, const ScoreAuditO
 
   const std::vector<std::int64_t> sizes = end_sizes(audit.canaries);
   for (const Attack& attack : kAttacks) {
-    const double level = (1 - options.confidence) * attack.share / static_cast<double>(sizes.size());
+    const double level =
+        (1 - options.confidence) * attack.share / static_cast<double>(sizes.size());
     for (const std::int64_t size : sizes) {
       const detail::GuessRecord record = play(attack, size, below);
       const double bound = detail::one_run_lower_bound(record, options.delta, level);

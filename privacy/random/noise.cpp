@@ -4,7 +4,9 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 
+#include "privacy/random/chacha_core.h"
 #include "privacy/random/gaussian_core.h"
 #include "privacy/random/keys.h"
 #include "privacy/random/stream.h"
@@ -26,6 +28,13 @@ struct alignas(64) Workspace {
 
   ~Workspace() { wipe(this, sizeof(*this)); }
 };
+
+NoiseScales noise_scales(const NoiseRequest& request) {
+  const double grid = noise_grid(request.stddev);
+  return {.inverse_grid = 1 / grid,
+          .stddev_in_grid_units = request.stddev / grid,
+          .scaled_grid = grid * request.scale};
+}
 
 // gaussian_pair() in two loops: one would be too long a chain for the processor to overlap rounds.
 [[gnu::always_inline]] inline void draw_chunk(Workspace& work, double stddev) {
@@ -127,11 +136,10 @@ double noise_grid(double stddev) {
   return std::ldexp(1.0, std::ilogb(stddev) - kGridBitsBelowStddev);
 }
 
-NoiseScales noise_scales(const NoiseRequest& request) {
-  const double grid = noise_grid(request.stddev);
-  return {.inverse_grid = 1 / grid,
-          .stddev_in_grid_units = request.stddev / grid,
-          .scaled_grid = grid * request.scale};
+NoiseJob noise_job(const Key& key, const NoiseRequest& request, std::int64_t count) {
+  NoiseJob job{{}, request.step, request.offset, count, noise_scales(request)};
+  std::memcpy(job.key, KeyAccess::bytes(key).data(), sizeof(job.key));
+  return job;
 }
 
 const std::vector<VectorLevel>& supported_vector_levels() {

@@ -25,9 +25,9 @@ void validate(const NoiseRequest& request);
 // The power of two to whose multiples a noisy sum is rounded: between 2^-17 and 2^-16 of `stddev`.
 double noise_grid(double stddev);
 
-struct NoiseScales;
-// For a request whose stddev is above 0.
-NoiseScales noise_scales(const NoiseRequest& request);
+struct NoiseJob;
+// What the GPU needs for a request whose stddev is above 0. It holds the key: wipe it after use.
+NoiseJob noise_job(const Key& key, const NoiseRequest& request, std::int64_t count);
 
 enum class VectorLevel { portable, avx2, avx512 };
 

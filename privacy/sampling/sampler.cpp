@@ -45,6 +45,18 @@ std::int64_t Sampler::size() const {
   return steps_per_epoch(sampling_);
 }
 
+std::optional<Sampler::LoaderRequest> Sampler::next(std::size_t /*ignored_batch_size*/) {
+  if (!loader_pass_) {
+    reset();
+  }
+  if (*loader_pass_ == end()) {
+    return std::nullopt;
+  }
+  const std::vector<std::int64_t> share = **loader_pass_;
+  ++*loader_pass_;
+  return LoaderRequest{{share.begin(), share.end()}};
+}
+
 Sampler::Iterator::Iterator(const Sampler& sampler)
     : source_(sampler.source_),
       rank_(sampler.rank_),

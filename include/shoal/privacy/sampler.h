@@ -31,6 +31,9 @@ struct SamplerOptions {
 ///
 /// The ranks' shares are disjoint, differ in size by at most one, and together are the batch that
 /// one process would draw. A share may be empty. Nothing is padded.
+///
+/// It also fits `torch::data::make_data_loader(dataset, std::move(sampler), options)`. The loader's
+/// `batch_size` and `drop_last` then have no effect, and an empty share reaches the dataset too.
 class Sampler {
  public:
   /// Walks through one epoch. It stays valid after the sampler has moved on, or is gone.
@@ -81,6 +84,19 @@ class Sampler {
   int rank() const { return rank_; }
   int world_size() const { return world_size_; }
 
+  // What LibTorch's data loader asks of a sampler.
+  using BatchRequestType = std::vector<std::size_t>;
+  struct LoaderRequest {
+    BatchRequestType indices;
+    /// The loader drops a short request and aborts on an empty one, so none admits to being either.
+    static std::size_t size() { return SIZE_MAX; }
+    operator BatchRequestType() const { return indices; }
+  };
+  /// Starts a pass, as begin() does.
+  void reset() { loader_pass_ = begin(); }
+  /// That pass's next share, or nothing at its end.
+  std::optional<LoaderRequest> next(std::size_t ignored_batch_size = 0);
+
  private:
   Sampling sampling_;
   std::shared_ptr<const detail::BatchSource> source_;
@@ -88,6 +104,7 @@ class Sampler {
   int world_size_ = 1;
   std::int64_t epoch_ = 0;
   std::set<std::int64_t> served_epochs_;
+  std::optional<Iterator> loader_pass_;
 };
 
 }  // namespace shoal
