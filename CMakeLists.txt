@@ -34,6 +34,10 @@ if(SHOAL_WITH_TORCH)
   endif()
 endif()
 
+if(SHOAL_BUILD_PYTHON)
+  add_subdirectory(src/python)
+endif()
+
 if(SHOAL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,47 @@
+# The Python package, assembled in <build>/python/shoal. `_privacy` needs no LibTorch, so planning
+# and auditing never import torch; `_training` does.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 3 CONFIG REQUIRED)
+
+set(package ${PROJECT_BINARY_DIR}/python/shoal)
+add_custom_target(shoal_python)
+
+# The module shoal._<name>, made of every source in bindings/<name>/.
+function(shoal_python_module name)
+  set(target shoal_python_${name})
+  shoal_sources(sources ${CMAKE_CURRENT_SOURCE_DIR}/bindings/${name})
+  Python_add_library(${target} MODULE WITH_SOABI ${sources})
+  shoal_configure_target(${target})
+  # pybind11 comes first: torch ships another version, and both modules must use the same one.
+  target_link_libraries(${target} PRIVATE pybind11::headers ${ARGN})
+  # Bindings only forward calls, and optimising their templates would triple the build time.
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
+    UNITY_BUILD ${SHOAL_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH "$ORIGIN/lib")
+  if(NOT SHOAL_UNITY_BUILD)
+    target_precompile_headers(${target} PRIVATE bindings/${name}/libraries.h)
+  endif()
+  add_dependencies(shoal_python ${target})
+  if(SKBUILD)
+    install(TARGETS ${target} DESTINATION shoal COMPONENT wheel)
+  endif()
+endfunction()
+
+shoal_python_module(privacy shoal::privacy)
+if(SHOAL_WITH_TORCH)
+  find_library(SHOAL_TORCH_PYTHON_LIBRARY torch_python HINTS ${TORCH_INSTALL_PREFIX}/lib REQUIRED)
+  shoal_python_module(training shoal::shoal ${SHOAL_TORCH_PYTHON_LIBRARY})
+  set(built_for_torch ${Torch_VERSION})
+endif()
+target_compile_definitions(shoal_python_privacy PRIVATE
+  SHOAL_PACKAGE_VERSION="${PROJECT_VERSION}" SHOAL_BUILT_FOR_TORCH="${built_for_torch}")
+
+# Links rather than copies, so that an edit to a Python file needs no build.
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shoal
+  shoal/*.py shoal/*.pyi shoal/py.typed)
+foreach(file IN LISTS files)
+  cmake_path(GET file PARENT_PATH directory)
+  file(MAKE_DIRECTORY ${package}/${directory})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shoal/${file} ${package}/${file} SYMBOLIC)
+endforeach()

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "src/python/bindings/common.h"
+#include "src/python/bindings/privacy/libraries.h"
+
+// shoal._privacy: one function, one file and one stub in shoal/_privacy/ for each topic.
+namespace shoal::python {
+
+void bind_sampling(py::module_& module);
+void bind_sampler(py::module_& module);
+void bind_accounting(py::module_& module);
+void bind_plan(py::module_& module);
+void bind_report(py::module_& module);
+
+// Fills in what is left out from torch.distributed's default group, if there is one. Processes
+// that were spawned by hand have a group, but none of a launcher's variables.
+void default_to_process_group(std::optional<int>& rank, std::optional<int>& world_size);
+
+}  // namespace shoal::python

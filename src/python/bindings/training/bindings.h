@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "shoal/model.h"
+#include "shoal/optimizer.h"
+#include "shoal/world.h"
+#include "src/python/bindings/common.h"
+#include "src/python/bindings/training/libraries.h"
+
+// shoal._training: one function, one file and one stub in shoal/_training/ for each topic.
+// Release the GIL around whatever runs autograd or waits for another rank. A std::function that
+// was made from a Python callable takes it back by itself.
+namespace shoal::python {
+
+void bind_world(py::module_& module);
+void bind_engine(py::module_& module);
+void bind_mechanism(py::module_& module);
+
+// These convert Python's arguments. They need the GIL; their results do not.
+
+// From a torch.distributed group. None is the default group, or else a process that is alone.
+World world_of(const py::object& process_group);
+// From a number of seconds, a timedelta or None.
+std::optional<Seconds> seconds_of(const py::object& timeout);
+// From a torch.nn.Module, named parameters or a ModelView.
+Model model_of(const py::object& model);
+// From an OptimizerView or None.
+Optimizer optimizer_of(const py::object& view);
+// From a function of indices. Any other result than a tensor is refused with the reason.
+LossFunction tensor_function_of(const py::function& function);
+
+}  // namespace shoal::python

@@ -1,0 +1,108 @@
+#include "shoal/engine.h"
+
+#include "src/python/bindings/training/bindings.h"
+
+namespace shoal::python {
+namespace {
+
+Engine make_engine(const py::object& model_view, const py::object& optimizer_view, const Plan& plan,
+                   const ClipNorm& clip_norm, std::optional<std::int64_t> physical_batch_size,
+                   const std::string& clipping, const std::string& clipping_method,
+                   const std::optional<Key>& key,
+                   const std::optional<std::filesystem::path>& ledger,
+                   const py::object& process_group, const std::optional<Shard>& shard,
+                   const py::object& timeout, const std::optional<AdaptiveClipping>& adaptive) {
+  const EngineOptions options{.clip_norm = clip_norm,
+                              .physical_batch_size = physical_batch_size,
+                              .clipping = parse_clipping(clipping),
+                              .clipping_method = parse_clipping_method(clipping_method),
+                              .key = key,
+                              .ledger = ledger,
+                              .process_group = world_of(process_group),
+                              .shard = shard,
+                              .timeout = seconds_of(timeout),
+                              .adaptive = adaptive.value_or(AdaptiveClipping{})};
+  Model model = model_of(model_view);
+  Optimizer optimizer = optimizer_of(optimizer_view);
+  const py::gil_scoped_release released;
+  return Engine(std::move(model), std::move(optimizer), plan, options);
+}
+
+void bind_adaptive_clipping(py::module_& module) {
+  const AdaptiveClipping defaults;
+  py::class_<AdaptiveClipping>(module, "AdaptiveClipping", "The settings of clipping='adaptive'.")
+      .def(py::init<double, double, double>(), py::kw_only(),
+           "target_quantile"_a = defaults.target_quantile, "rate"_a = defaults.rate,
+           "budget_share"_a = defaults.budget_share)
+      .def_readonly("target_quantile", &AdaptiveClipping::target_quantile,
+                    "The share of examples that should stay unclipped.")
+      .def_readonly("rate", &AdaptiveClipping::rate,
+                    "The rate of the update C <- C * exp(-rate * (unclipped share - target)).")
+      .def_readonly("budget_share", &AdaptiveClipping::budget_share,
+                    "The share of each step's budget that pays for the count.");
+}
+
+void bind_step_result(py::module_& module) {
+  py::class_<Unprotected>(
+      module, "Unprotected",
+      "Exact figures from the data. The guarantee does not cover them, so do not publish them.")
+      .def_readonly("loss", &Unprotected::loss,
+                    "The mean loss of this rank's examples; NaN if it had none.")
+      .def_readonly("indices", &Unprotected::indices, "This rank's examples.")
+      .def_readonly("batch_size", &Unprotected::batch_size, "The examples drawn, over all ranks.")
+      .def_readonly("local_batch_size", &Unprotected::local_batch_size)
+      .def_readonly("norms", &Unprotected::norms,
+                    "The gradient norms of this rank's examples, before clipping.");
+  py::class_<StepResult>(module, "StepResult", "What Engine.step() returns.")
+      .def_readonly("step", &StepResult::step, "Counted from 1: steps_taken after this step.")
+      .def_readonly("unprotected", &StepResult::unprotected)
+      .def("__repr__", [](const StepResult& self) {
+        return call_repr("StepResult", py::dict("step"_a = self.step));
+      });
+}
+
+}  // namespace
+
+void bind_engine(py::module_& module) {
+  bind_adaptive_clipping(module);
+  bind_step_result(module);
+
+  // shoal/_engine.py wraps and documents this class.
+  py::class_<Engine>(module, "NativeEngine", py::release_gil_before_calling_cpp_dtor())
+      .def(py::init(&make_engine), "model"_a, "optimizer"_a, "plan"_a, py::kw_only(), "clip_norm"_a,
+           "physical_batch_size"_a, "clipping"_a, "clipping_method"_a, "key"_a, "ledger"_a,
+           "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a)
+      .def("step",
+           [](Engine& self, const py::function& loss_fn) {
+             const LossFunction function = tensor_function_of(loss_fn);
+             return without_gil([&] { return self.step(function); });
+           })
+      .def("report", &Engine::report, ReleaseGil())
+      .def("physical_batches", &Engine::physical_batches, ReleaseGil())
+      .def("close", &Engine::close, ReleaseGil())
+      .def("request_stop", &Engine::request_stop)
+      .def(
+          "save",
+          [](Engine& self, const std::filesystem::path& path, const NamedTensors& tensors,
+             const std::string& json, bool trainable_only) {
+            self.save(path, {.extra = {tensors, json}, .trainable_only = trainable_only});
+          },
+          ReleaseGil())
+      .def(
+          "load",
+          [](Engine& self, const std::filesystem::path& path, bool assume_no_lost_steps) {
+            SavedState extra = self.load(path, {.assume_no_lost_steps = assume_no_lost_steps});
+            return std::pair(std::move(extra.tensors), std::move(extra.json));
+          },
+          ReleaseGil())
+      .def_property_readonly("done", &Engine::done)
+      .def_property_readonly("steps_taken", &Engine::steps_taken)
+      .def_property_readonly("checking", &Engine::checking)
+      .def_property_readonly("clip_norm", &Engine::clip_norm)
+      .def_property_readonly("clipping_method",
+                             [](const Engine& self) { return name_of(self.clipping_method()); })
+      .def_property_readonly("rank", [](const Engine& self) { return self.world().rank(); })
+      .def_property_readonly("world_size", [](const Engine& self) { return self.world().size(); });
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,71 @@
+#include "src/python/bindings/training/bindings.h"
+
+namespace shoal::python {
+namespace {
+
+// A Python object whose methods are called, and which may be dropped, without the GIL.
+class Callee {
+ public:
+  explicit Callee(const py::object& object)
+      : object_(new py::object(object), [](const py::object* held) {
+          const py::gil_scoped_acquire gil;
+          delete held;
+        }) {}
+
+  template <typename Result = void, typename... Arguments>
+  Result call(const char* method, const Arguments&... arguments) const {
+    const py::gil_scoped_acquire gil;
+    return object_->attr(method)(arguments...).template cast<Result>();
+  }
+
+ private:
+  std::shared_ptr<const py::object> object_;
+};
+
+}  // namespace
+
+Model model_of(const py::object& model) {
+  const Callee view(py::module_::import("shoal._model").attr("view_of")(model));
+  Model result(view.call<NamedTensors>("parameters"));
+  result.buffers = [view] { return view.call<NamedTensors>("buffers"); };
+  result.batch_coupled_layers = [view] {
+    return view.call<std::vector<std::string>>("batch_coupled_layers");
+  };
+  result.save_host_state = [view] { return view.call<std::function<void()>>("save_host_state"); };
+  return result;
+}
+
+LossFunction tensor_function_of(const py::function& function) {
+  return [callee = Callee(function)](const at::Tensor& indices) {
+    const py::gil_scoped_acquire gil;
+    const auto result = callee.call<py::object>("__call__", indices);
+    if (!py::isinstance(result, py::module_::import("torch").attr("Tensor"))) {
+      throw py::type_error(
+          "the function must return a tensor with one entry for each index that it is given, but "
+          "it returned a " +
+          py::type::of(result).attr("__name__").cast<std::string>());
+    }
+    return result.cast<at::Tensor>();
+  };
+}
+
+Optimizer optimizer_of(const py::object& view) {
+  Optimizer result;
+  if (view.is_none()) {
+    return result;
+  }
+  const Callee callee(view);
+  result.parameters = [callee] { return callee.call<std::vector<at::Tensor>>("parameters"); };
+  result.step = [callee] { callee.call("step"); };
+  result.save_state = [callee] {
+    auto [tensors, json] = callee.call<std::pair<NamedTensors, std::string>>("save_state");
+    return SavedState{std::move(tensors), std::move(json)};
+  };
+  result.load_state = [callee](const SavedState& state) {
+    callee.call("load_state", state.tensors, state.json);
+  };
+  result.reevaluates_loss = callee.call<bool>("reevaluates_loss");
+  return result;
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,84 @@
+"""DP-SGD for PyTorch, with an epsilon that belongs to the mechanism that really ran.
+
+    sampling = shoal.Poisson(dataset_size=60_000, batch_size=2048)
+    plan = shoal.Plan(sampling, epochs=40, epsilon=3.0, delta=1e-5)
+    engine = shoal.Engine(model, optimizer, plan, clip_norm=0.1, physical_batch_size=256)
+    while not engine.done:
+        engine.step(lambda idx: F.cross_entropy(model(x[idx]), y[idx], reduction="none"))
+    print(engine.report())
+
+Planning, accounting and auditing do not import torch; the names that need it do on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from shoal import _privacy, _torch_version
+from shoal._errors import DistributedError as DistributedError
+from shoal._errors import FileError as FileError
+from shoal._errors import PrivacyError as PrivacyError
+from shoal._errors import PrivacyWarning as PrivacyWarning
+from shoal._privacy import BallsInBins as BallsInBins
+from shoal._privacy import Finding as Finding
+from shoal._privacy import FixedSize as FixedSize
+from shoal._privacy import Key as Key
+from shoal._privacy import Plan as Plan
+from shoal._privacy import Poisson as Poisson
+from shoal._privacy import PrivacyCurve as PrivacyCurve
+from shoal._privacy import PrivacyEvent as PrivacyEvent
+from shoal._privacy import Report as Report
+from shoal._privacy import Sampler as Sampler
+from shoal._privacy import Shuffle as Shuffle
+from shoal._privacy import TruncatedPoisson as TruncatedPoisson
+from shoal._privacy import audit_ledger as audit_ledger
+from shoal._privacy import calibrate as calibrate
+from shoal._privacy import epsilon_lower_bound as epsilon_lower_bound
+from shoal._privacy import report_ledger as report_ledger
+
+__version__ = _privacy.version
+
+# The names that need torch, and their modules. Type checkers read the imports below instead.
+_ON_FIRST_USE = {
+    "AdaptiveClipping": "_training",
+    "BatchMemoryManager": "_training",
+    "Engine": "_engine",
+    "Mechanism": "_training",
+    "ReplicaCheck": "_training",
+    "StepResult": "_training",
+    "Unprotected": "_training",
+    "check_replicas": "_training",
+    "language_model_loss": "_losses",
+    "replace_batch_norm": "_batch_norm",
+}
+
+if TYPE_CHECKING:
+    from shoal._batch_norm import replace_batch_norm as replace_batch_norm
+    from shoal._engine import Engine as Engine
+    from shoal._losses import language_model_loss as language_model_loss
+    from shoal._training import AdaptiveClipping as AdaptiveClipping
+    from shoal._training import BatchMemoryManager as BatchMemoryManager
+    from shoal._training import Mechanism as Mechanism
+    from shoal._training import ReplicaCheck as ReplicaCheck
+    from shoal._training import StepResult as StepResult
+    from shoal._training import Unprotected as Unprotected
+    from shoal._training import check_replicas as check_replicas
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'shoal' has no attribute {name!r}")
+        _torch_version.import_training()
+        value = getattr(importlib.import_module(f"shoal.{_ON_FIRST_USE[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+    __all__ = sorted(
+        {name for name in [*globals(), *_ON_FIRST_USE] if not name.startswith("_")}
+        - {"importlib", "TYPE_CHECKING"}
+    )
+
+
+_torch_version.warn_of_mismatch()

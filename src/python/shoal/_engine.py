@@ -1,0 +1,235 @@
+"""The engine as Python users see it. Everything that bears on privacy happens in C++."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from shoal import _state
+from shoal._interrupts import HeldInterrupts
+from shoal._loading import Source
+from shoal._model import Model, ModelView
+from shoal._optimizer import OptimizerView
+from shoal._privacy import Key, Plan, Report
+from shoal._steps import Steps
+from shoal._training import AdaptiveClipping, NativeEngine, StepResult
+
+if TYPE_CHECKING:
+    from shoal._privacy import Shard
+
+
+class Engine:
+    """Trains a model with DP-SGD, as `plan` says.
+
+    On several ranks, each must call the constructor, `step`, `save` and `load`.
+
+    Args:
+        model: A module, or its named parameters. It is never wrapped or changed.
+        optimizer: Any torch.optim optimizer that does not evaluate the loss itself. With None, a
+            step leaves the noisy gradient in `.grad`, for a host framework to apply.
+        plan: The sampling, the noise and the number of steps.
+        clip_norm: The bound on one example's gradient. For "per_layer", it may be a bound for each
+            name, which stands for a parameter or for all the parameters below a module.
+        physical_batch_size: The most examples in one call of the loss function. It changes speed
+            and memory, never the update or epsilon. By default, this rank's whole share.
+        clipping: "flat", "per_layer", "automatic" or "adaptive".
+        clipping_method: "auto", "graph" or "one_at_a_time". All give the same result.
+        key: By default a fresh one. Rank 0's is used.
+        ledger: The file in which each step is recorded before it runs. Resuming needs it.
+        process_group: By default torch.distributed's, if there is one.
+        shard: With a shard, each rank takes the drawn records that it owns.
+        timeout: The longest wait for another rank, in seconds. By default ten minutes.
+        adaptive: The settings of "adaptive" clipping.
+    """
+
+    __module__ = "shoal"
+
+    def __init__(
+        self,
+        model: Model,
+        optimizer: torch.optim.Optimizer | None,
+        plan: Plan,
+        *,
+        clip_norm: float | Mapping[str, float],
+        physical_batch_size: int | None = None,
+        clipping: str = "flat",
+        clipping_method: str = "auto",
+        key: Key | None = None,
+        ledger: str | os.PathLike[str] | None = None,
+        process_group: torch.distributed.ProcessGroup | None = None,
+        shard: Shard | None = None,
+        timeout: float | timedelta | None = None,
+        adaptive: AdaptiveClipping | None = None,
+    ) -> None:
+        self._plan = plan
+        self._model = ModelView(model)
+        self._optimizer = None if optimizer is None else OptimizerView(optimizer)
+        self._busy = threading.Lock()
+        self._loads = 0
+        # The collector cannot see into C++, so a model that holds its engine would never be freed
+        # if these references were strong.
+        self._native = NativeEngine(
+            weakref.proxy(self._model),
+            self._optimizer and weakref.proxy(self._optimizer),
+            plan,
+            clip_norm=dict(clip_norm) if isinstance(clip_norm, Mapping) else clip_norm,
+            physical_batch_size=physical_batch_size,
+            clipping=clipping,
+            clipping_method=clipping_method,
+            key=key,
+            ledger=ledger,
+            process_group=process_group,
+            shard=shard,
+            timeout=timeout,
+            adaptive=adaptive,
+        )
+        # Python need not destroy objects at exit, and the ledger gives unused steps back on close.
+        weakref.finalize(self, self._native.close)
+
+    def step(self, loss_fn: Callable[[Tensor], Tensor]) -> StepResult:
+        """Draws a batch, clips each example's gradient, adds noise and steps the optimizer.
+
+        `loss_fn` maps an int64 tensor of dataset indices, never empty, to one loss for each. If it
+        raises, no weight has changed and the next call retries the same draw. Ctrl-C takes effect
+        inside `loss_fn` or after the step. A step past the plan's end raises PrivacyError.
+        """
+        with self._exclusive("step") as interrupts:
+            return self._native.step(partial(interrupts.interruptible, loss_fn))
+
+    def steps(
+        self,
+        loss_fn: Callable[[Any], Tensor],
+        dataset: Dataset[Any] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
+        **loader_options: Any,
+    ) -> Steps:
+        """The remaining steps: iterating takes one for each result, and len() counts them.
+
+        The loop may be left and entered again. Without `dataset`, `loss_fn` gets indices, as in
+        `step`. With one, it gets the batches that `collate_fn` makes of its samples, loaded ahead
+        by a DataLoader with `num_workers` and `loader_options`, such as `pin_memory`.
+        """
+        if dataset is not None:
+            size = self._plan.sampling.dataset_size
+            return Steps(
+                self, loss_fn, Source(dataset, size, collate_fn, num_workers, loader_options)
+            )
+        if collate_fn is not None or num_workers or loader_options:
+            raise ValueError("collate_fn, num_workers and the loader's options need a dataset")
+        return Steps(self, loss_fn, None)
+
+    def report(self) -> Report:
+        """The guarantee of the steps so far, and what it rests on."""
+        return self._native.report()
+
+    def request_stop(self) -> None:
+        """Makes `done` true, after the same step on all ranks. Safe in a signal handler."""
+        self._native.request_stop()
+
+    def save(
+        self, path: str | os.PathLike[str], extra: object = None, *, trainable_only: bool = False
+    ) -> None:
+        """Writes a checkpoint from rank 0, atomically. It holds no secret.
+
+        `extra` is whatever else the run needs, such as a scheduler's state_dict(): numbers,
+        strings, tensors, arrays and containers of those. `trainable_only` leaves frozen
+        parameters out, as suits an adapter on a large model.
+        """
+        tensors, json = _state.encode(extra, "extra")
+        with self._exclusive("save"), self._model.as_in_state_dict():
+            self._native.save(path, tensors, json, trainable_only)
+
+    def load(self, path: str | os.PathLike[str], *, assume_no_lost_steps: bool = False) -> Any:
+        """Resumes from a checkpoint, and returns its `extra`, with tensors on the CPU.
+
+        Steps that were taken after it was saved stay charged. Only the ledger knows of them, so an
+        engine without one must be told `assume_no_lost_steps`, which the report then states.
+        Raises FileError if the file is unreadable, and PrivacyError if it does not fit this run.
+        """
+        with self._exclusive("load"), self._model.as_in_state_dict():
+            self._loads += 1
+            return _state.decode(*self._native.load(path, assume_no_lost_steps))
+
+    def close(self) -> None:
+        """Ends the run and lets go of the ledger, as a `with` block does. report() still works."""
+        with self._exclusive("close"):
+            self._native.close()
+
+    def __enter__(self) -> Engine:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def physical_batches(self, step: int) -> list[Tensor]:
+        """For a loader of your own: this rank's indices, call by call, once steps_taken is `step`.
+
+        The loss function may also be asked for part of a batch. This spends nothing, and holds
+        until the next `load`. The indices are as secret as the data.
+        """
+        return self._native.physical_batches(step)
+
+    @property
+    def done(self) -> bool:
+        """Whether the plan is used up, or the ranks have agreed to stop."""
+        return self._native.done
+
+    @property
+    def steps_taken(self) -> int:
+        """The steps spent, including any that were lost in a crash or skipped on resuming."""
+        return self._native.steps_taken
+
+    @property
+    def checking(self) -> bool:
+        """Whether the loss function is now being called for a check, rather than for training."""
+        return self._native.checking
+
+    @property
+    def clipping_method(self) -> str:
+        """As last used: "graph" or "one_at_a_time"."""
+        return self._native.clipping_method
+
+    @property
+    def clip_norm(self) -> float:
+        """The bound on the whole gradient. Only adaptive clipping changes it."""
+        return self._native.clip_norm
+
+    @property
+    def plan(self) -> Plan:
+        """The plan that this engine runs."""
+        return self._plan
+
+    @property
+    def rank(self) -> int:
+        """This process's place in its group."""
+        return self._native.rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks that share each batch."""
+        return self._native.world_size
+
+    @contextmanager
+    def _exclusive(self, method: str) -> Iterator[HeldInterrupts]:
+        """C++ runs without the GIL, so nothing else keeps a thread or a signal handler out."""
+        with HeldInterrupts() as interrupts:
+            if not self._busy.acquire(blocking=False):
+                raise RuntimeError(
+                    f"{method}() was called in the middle of another call on this engine. From a "
+                    "loss function, a signal handler or another thread, use request_stop()."
+                )
+            try:
+                yield interrupts
+            finally:
+                self._busy.release()

@@ -1,0 +1,41 @@
+"""The exceptions that the C++ libraries raise, and the way their warnings reach Python."""
+
+import sys
+import warnings
+from types import FrameType
+
+
+class PrivacyError(RuntimeError):
+    """A refusal: going on would make the reported epsilon untrue.
+
+    A value that is merely out of range is a ValueError.
+    """
+
+    __module__ = "shoal"
+
+
+class FileError(OSError):
+    """A file that cannot be read or written, or that does not hold what it should."""
+
+    __module__ = "shoal"
+
+
+class DistributedError(RuntimeError):
+    """Another rank failed, died or stalled."""
+
+    __module__ = "shoal"
+
+
+class PrivacyWarning(UserWarning):
+    """Something that you should know about a run that goes ahead."""
+
+    __module__ = "shoal"
+
+
+def warn(message: str) -> None:
+    """Issues a PrivacyWarning for the nearest line outside this package."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PrivacyWarning, stacklevel=level)

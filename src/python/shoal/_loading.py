@@ -1,0 +1,145 @@
+"""Loads the batches that an engine is about to ask for, through a DataLoader."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections import deque
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, default_collate
+
+from shoal._errors import PrivacyError
+from shoal._packed_samples import PackedSamples
+from shoal._training import StepResult
+
+if TYPE_CHECKING:
+    from shoal._engine import Engine
+
+Collate = Callable[[list[Any]], Any]
+
+_CHOOSES_BATCHES = {"batch_size", "batch_sampler", "drop_last", "in_order", "sampler", "shuffle"}
+
+
+class Source:
+    """A dataset that fits a plan, and how to load it."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        dataset_size: int,
+        collate_fn: Collate | None,
+        num_workers: int,
+        loader_options: dict[str, Any],
+    ) -> None:
+        if isinstance(dataset, DataLoader):
+            raise PrivacyError(
+                "A DataLoader has a sampler of its own, but epsilon holds only for the plan's "
+                "sampling. Pass its dataset, collate_fn and num_workers instead."
+            )
+        if own := sorted(_CHOOSES_BATCHES.intersection(loader_options)):
+            raise PrivacyError(
+                f"{', '.join(own)} would give the loader a sampler of its own, but epsilon holds "
+                "only for the plan's sampling. Choose that in the plan."
+            )
+        indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+        if isinstance(dataset, IterableDataset) or not indexed:
+            raise PrivacyError(
+                "An iterable dataset chooses its own order, but the plan's sampling must draw "
+                f"records by index. Give {type(dataset).__name__} a __getitem__ and a __len__."
+            )
+        if len(dataset) != dataset_size:
+            raise PrivacyError(
+                f"The dataset's length is {len(dataset)}, but the plan's dataset_size is "
+                f"{dataset_size}. Plan for len(dataset), and give every rank the whole dataset."
+            )
+        self.dataset = dataset
+        self.collate_fn: Collate = collate_fn or default_collate
+        self.loader = partial(
+            DataLoader,
+            dataset,
+            collate_fn=partial(_load_in_worker, self.collate_fn) if num_workers else _Loaded,
+            num_workers=num_workers,
+            **loader_options,
+        )
+
+
+@dataclass
+class _Loaded:
+    """The samples of one physical batch, and the batch that a worker made of them, if one did."""
+
+    samples: Sequence[Any] | PackedSamples
+    batch: Any = None
+
+    def pin_memory(self) -> _Loaded:
+        from torch.utils.data._utils.pin_memory import pin_memory
+
+        return _Loaded(self.samples, pin_memory(self.batch))
+
+
+def _load_in_worker(collate_fn: Collate, samples: list[Any]) -> _Loaded:
+    return _Loaded(PackedSamples(samples), collate_fn(samples))
+
+
+class BatchStream:
+    """Serves an engine's calls of the loss function, from its current step on.
+
+    The checks and the one-at-a-time path ask for parts of a physical batch. Those are collated
+    from the samples already fetched, so that a random augmentation stays the same.
+    """
+
+    def __init__(self, engine: Engine, source: Source) -> None:
+        self._engine = engine
+        self._source = source
+        self._position = (engine._loads, engine.steps_taken)
+        shares = (
+            [indices.tolist() for indices in engine.physical_batches(step)]
+            for step in range(engine.steps_taken, engine.plan.steps)
+        )
+        self._shares, ahead = itertools.tee(shares)
+        self._loader = iter(source.loader(batch_sampler=itertools.chain.from_iterable(ahead)))
+        self._waiting: deque[list[int]] = deque()
+        self._indices: list[int] = []
+        self._rows: dict[int, int] = {}
+        self._loaded = _Loaded([])
+
+    def is_current(self) -> bool:
+        """False if the engine has stepped by other means, or loaded a checkpoint."""
+        return not self._waiting and self._position == (
+            self._engine._loads,
+            self._engine.steps_taken,
+        )
+
+    def step(self, loss_fn: Callable[[Any], Tensor]) -> StepResult:
+        self._waiting = deque(next(self._shares))
+        # Fetching inside the step lets every rank know if the dataset raises on one.
+        result = self._engine.step(lambda indices: loss_fn(self._batch(indices.tolist())))
+        self._hold([], _Loaded([]))
+        self._position = (self._position[0], self._position[1] + 1)
+        return result
+
+    def _batch(self, indices: list[int]) -> Any:
+        if not all(index in self._rows for index in indices):
+            if self._waiting and set(self._waiting[0]).issuperset(indices):
+                self._hold(self._waiting.popleft(), next(self._loader))
+            else:
+                self._hold(indices, _Loaded([self._source.dataset[index] for index in indices]))
+        loaded = self._loaded
+        # A check must see what collate_fn does, as it may mix examples too.
+        if loaded.batch is not None and indices == self._indices and not self._engine.checking:
+            batch, loaded.batch = loaded.batch, None  # The loss function may change it in place.
+            return batch
+        return self._source.collate_fn([_copy(loaded.samples[self._rows[i]]) for i in indices])
+
+    def _hold(self, indices: list[int], loaded: _Loaded) -> None:
+        self._indices, self._loaded = indices, loaded
+        self._rows = {index: row for row, index in enumerate(indices)}
+
+
+def _copy(sample: Any) -> Any:
+    """Some collators pop entries from their samples."""
+    return copy.copy(sample) if isinstance(sample, (MutableMapping, list)) else sample

@@ -1,0 +1,109 @@
+"""Answers the C++ engine's questions about a Python model, which it never wraps or changes."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from shoal._errors import PrivacyError
+
+NamedTensors: TypeAlias = list[tuple[str, Tensor]]
+Model: TypeAlias = nn.Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]
+
+# By name, since importing FSDP takes a second.
+_REDUCING_WRAPPERS = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"}
+
+
+class ModelView:
+    """The members of C++'s shoal::Model."""
+
+    def __init__(self, model: Model) -> None:
+        self._layers: list[tuple[str, nn.Module]] = []
+        self._persistent_only = False
+        if isinstance(model, nn.Module):
+            # torch.compile's wrapper would put its own prefix on every name in a checkpoint.
+            module: nn.Module = getattr(model, "_orig_mod", model)
+            self._layers = list(module.named_modules(remove_duplicate=False))
+            _refuse_reducing_wrappers(self._layers)
+            model = module.named_parameters(remove_duplicate=False)
+        self._parameters = _named_tensors(model)
+
+    def parameters(self) -> NamedTensors:
+        return self._parameters
+
+    def buffers(self) -> NamedTensors:
+        # Several times faster than named_buffers(), which matters as this runs in every step.
+        return [
+            (f"{prefix}.{name}" if prefix else name, buffer)
+            for prefix, layer in self._layers
+            for name, buffer in layer._buffers.items()
+            if buffer is not None
+            and not (self._persistent_only and name in layer._non_persistent_buffers_set)
+        ]
+
+    @contextmanager
+    def as_in_state_dict(self) -> Iterator[None]:
+        """Hides the buffers that state_dict() leaves out, so that a checkpoint has its names."""
+        self._persistent_only = True
+        try:
+            yield
+        finally:
+            self._persistent_only = False
+
+    def batch_coupled_layers(self) -> list[str]:
+        return [
+            name or type(layer).__name__
+            for name, layer in self._layers
+            if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None)
+        ]
+
+    def save_host_state(self) -> Callable[[], None]:
+        python_state, numpy_state = random.getstate(), numpy.random.get_state(legacy=False)
+
+        def restore() -> None:
+            random.setstate(python_state)
+            numpy.random.set_state(numpy_state)
+
+        return restore
+
+
+def view_of(model: Model | ModelView) -> ModelView:
+    return model if isinstance(model, ModelView) else ModelView(model)
+
+
+def _refuse_reducing_wrappers(layers: list[tuple[str, nn.Module]]) -> None:
+    for name, layer in layers:
+        if wrappers := _REDUCING_WRAPPERS.intersection(c.__name__ for c in type(layer).__mro__):
+            raise PrivacyError(
+                f"{f'The layer {name!r}' if name else 'The model'} is wrapped in {min(wrappers)}, "
+                "which would reduce gradients that are neither clipped nor noised. shoal sums "
+                "over the ranks itself: drop the wrapper, or use its `.module`, both here and in "
+                "the loss function."
+            )
+
+
+def _named_tensors(model: object) -> NamedTensors:
+    items = model.items() if isinstance(model, Mapping) else model
+    named = []
+    for item in items if isinstance(items, Iterable) else [items]:
+        match item:
+            case (str(name), Tensor() as parameter):
+                if torch.nn.parameter.is_lazy(parameter):
+                    raise ValueError(
+                        f"The parameter {name!r} has no shape yet. Run the model once on made-up "
+                        "input first."
+                    )
+                named.append((name, parameter))
+            case _:
+                raise TypeError(
+                    "model must be a torch.nn.Module or its named_parameters(), "
+                    f"got {type(model).__name__}"
+                )
+    return named

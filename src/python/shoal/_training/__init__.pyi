@@ -1,0 +1,4 @@
+# The extension module on LibTorch. Each stub here describes one file of bindings/training/.
+from .engine import *
+from .mechanism import *
+from .world import *
