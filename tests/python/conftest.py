@@ -1,0 +1,80 @@
+import multiprocessing.connection
+import os
+import pickle
+import traceback
+from datetime import timedelta
+
+import pytest
+
+RANK_TIMEOUT = 120
+
+
+def serve_rank(rank, store, connection):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    import torch
+
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group(
+        "gloo", f"file://{store}", timedelta(seconds=RANK_TIMEOUT), world_size=2, rank=rank
+    )
+    while True:
+        function, arguments = pickle.loads(connection.recv_bytes())
+        try:
+            reply = pickle.dumps((function(*arguments), None))
+        except BaseException:
+            reply = pickle.dumps((None, traceback.format_exc()))
+        connection.send_bytes(reply)
+
+
+class TwoRanks:
+    """Two processes that outlive a test, since each takes seconds to import torch."""
+
+    def __init__(self, tmp_path_factory):
+        self.tmp_path_factory = tmp_path_factory
+        self.ranks = []
+
+    def start(self):
+        context = multiprocessing.get_context("spawn")
+        store = self.tmp_path_factory.mktemp("ranks") / "store"
+        for rank in range(2):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=serve_rank, args=(rank, store, theirs))
+            process.start()
+            theirs.close()
+            self.ranks.append((process, ours))
+
+    def stop(self):
+        for process, _ in self.ranks:
+            process.kill()
+            process.join()
+        self.ranks = []
+
+    def __call__(self, function, *arguments):
+        if not self.ranks:
+            self.start()
+        try:
+            for _, connection in self.ranks:
+                connection.send_bytes(pickle.dumps((function, arguments)))
+            return self.results()
+        except BaseException:
+            self.stop()  # They may be out of step now.
+            raise
+
+    def results(self):
+        results = {}
+        while waiting := [pipe for _, pipe in self.ranks if pipe not in results]:
+            ready = multiprocessing.connection.wait(waiting, RANK_TIMEOUT)
+            assert ready, "a rank hangs"
+            for pipe in ready:
+                results[pipe], failure = pickle.loads(pipe.recv_bytes())
+                assert failure is None, failure
+        return [results[pipe] for _, pipe in self.ranks]
+
+
+@pytest.fixture(scope="session")
+def two_ranks(tmp_path_factory):
+    """two_ranks(function, *arguments) calls a module-level function on both ranks of a default
+    Gloo group, and returns their two results."""
+    ranks = TwoRanks(tmp_path_factory)
+    yield ranks
+    ranks.stop()
