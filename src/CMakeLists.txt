@@ -6,3 +6,7 @@ target_link_libraries(shoal PUBLIC shoal::privacy torch)
 # This code steers LibTorch's kernels; more optimisation only lengthens the build.
 target_compile_options(shoal PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 shoal_precompile_torch(shoal)
+
+find_package(nlohmann_json 3.11 REQUIRED)
+target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_include_directories(shoal SYSTEM PRIVATE distributed/gloo_names)

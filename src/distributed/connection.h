@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "privacy/random/process.h"
+#include "privacy/sampling/launcher.h"
+#include "shoal/world.h"
+
+namespace shoal::detail {
+
+struct Backends {
+  // Either may be null. Tensors pass through the other's device then.
+  c10::intrusive_ptr<c10d::Backend> host;
+  c10::intrusive_ptr<c10d::Backend> gpu;
+};
+
+// Where the ranks find each other.
+struct MasterAddress {
+  std::string host;
+  int port = 0;
+  bool operator==(const MasterAddress&) const = default;
+};
+
+// From MASTER_ADDR and MASTER_PORT, or else from Slurm's job. Throws std::invalid_argument if the
+// environment does not say.
+MasterAddress launcher_master_address(const Placement& placement);
+
+// Waits for all ranks. Throws DistributedError, naming those that did not come.
+Backends connect_ranks(const Placement& placement, const MasterAddress& master, Seconds timeout);
+
+inline std::chrono::milliseconds in_milliseconds(Seconds time) {
+  return std::chrono::ceil<std::chrono::milliseconds>(time);
+}
+
+// What went wrong, without the stack trace that LibTorch appends.
+std::string first_line_of(const std::exception& error);
+
+}  // namespace shoal::detail
+
+namespace shoal {
+
+struct World::Connection {
+  detail::Placement placement;
+  detail::Backends backends;
+  std::optional<at::Device> bound_device;
+  detail::ProcessIdentity process = detail::ProcessIdentity::current();
+  // Why it is unusable. After a failed collective, the ranks are no longer in step.
+  std::string failure;
+};
+
+}  // namespace shoal
