@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "privacy/validate.h"
+#include "shoal/privacy/errors.h"
 #include "src/engine/run.h"
 
 namespace shoal {
