@@ -1,5 +1,7 @@
 find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
+find_path(SHOAL_BOOST_INCLUDE_DIR boost/math/special_functions/beta.hpp REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 shoal_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
@@ -16,3 +18,5 @@ target_link_libraries(shoal_privacy PRIVATE
 # The noise loops vectorise only without errno and traps, and gain much from fused multiply-adds.
 set_source_files_properties(random/noise.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math;-ffp-contract=fast")
+target_link_libraries(shoal_privacy PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
+target_include_directories(shoal_privacy SYSTEM PRIVATE ${SHOAL_BOOST_INCLUDE_DIR})

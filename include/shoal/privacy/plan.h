@@ -41,7 +41,7 @@ struct PlanOptions {
   std::variant<std::monostate, std::string, Sampling> account_as;
   OnMismatch on_mismatch = OnMismatch::refuse;
   /// Factors on the noise multiplier, spread evenly over the run: one for each step, one for each
-  /// epoch, or any number up to the steps. Step s takes entry floor(s * size / steps).
+  /// epoch, or any number up to the steps and 10^6. Step s takes entry floor(s * size / steps).
   std::vector<double> noise_schedule;
   Accountant accountant = Accountant::pld;
 };
@@ -72,6 +72,8 @@ class Plan {
   /// The epsilon of the first `steps` steps. A new count takes milliseconds, or tenths of a second
   /// for BallsInBins and schedules.
   double epsilon_after(std::int64_t steps) const;
+  /// What gives epsilon_after(steps): not accountant() where the other one stands in for it.
+  Accountant accountant_after(std::int64_t steps) const;
   /// For a progress bar: epsilon_after() the next whole hundredth of the plan, so an upper bound
   /// that costs nothing on most steps.
   double epsilon_for_progress(std::int64_t steps) const;
@@ -80,6 +82,8 @@ class Plan {
   const std::optional<Sampling>& account_as() const;
   /// What the whole plan would cost under account_as(). No guarantee.
   std::optional<double> nominal_epsilon() const;
+  /// The same for the first `steps` steps.
+  std::optional<double> nominal_epsilon_after(std::int64_t steps) const;
   /// About a mismatch, a delta of at least 1 / dataset_size, and a noise multiplier of 0.
   std::vector<std::string> warnings() const;
 

@@ -1,0 +1,147 @@
+#include "privacy/accounting/curve.h"
+
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "privacy/accounting/numeric.h"
+#include "privacy/accounting/pld.h"
+#include "privacy/accounting/rdp.h"
+#include "privacy/validate.h"
+
+namespace shoal {
+namespace accounting {
+
+void require_delta(double delta) {
+  detail::require(delta > 0 && delta < 1, "delta must be above 0 and below 1, got ", delta,
+                  "; choose it well below 1 / dataset_size");
+}
+
+void require_applies(Accountant accountant, const Workload& workload) {
+  detail::require(accountant == Accountant::pld || rdp_applies(workload),
+                  "the rdp accountant does not cover this sampler under ",
+                  name_of(workload.adjacency),
+                  " adjacency. It covers poisson (add_remove, zero_out), fixed_size (add_remove), "
+                  "shuffle and full batches; use the pld accountant, which covers all");
+}
+
+Figure epsilon_of(const Workload& workload, Accountant accountant, double delta,
+                  double resolution) {
+  if (const double mu = workload.mu(); workload.releases.empty() || std::isinf(mu)) {
+    return {mu, accountant};
+  }
+  Figure best{kInfinity, accountant};
+  if (accountant == Accountant::pld) {
+    const PldBound pld(workload, delta, resolution, PldBound::Extent::one_delta);
+    best.epsilon = pld.epsilon(delta);
+    if (pld.in_range() || !rdp_applies(workload)) {
+      return best;
+    }
+  }
+  const double renyi = RdpBound(workload, resolution).epsilon(delta);
+  return renyi < best.epsilon ? Figure{renyi, Accountant::rdp} : best;
+}
+
+}  // namespace accounting
+
+namespace {
+
+// Each (epsilon, delta) gives two lines below the trade-off curve; this is the highest of them.
+template <typename DeltaAt>
+std::vector<double> miss_rates(const DeltaAt& delta_at, double largest_epsilon,
+                               const std::vector<double>& false_positive_rates) {
+  std::vector<double> misses(false_positive_rates.size());
+  constexpr int kLines = 1000;
+  for (int line = 0; line <= kLines; ++line) {
+    const double epsilon = largest_epsilon * line / kLines;
+    const double rest = 1 - delta_at(epsilon);
+    const double slope = std::exp(epsilon);
+    for (std::size_t i = 0; i < misses.size(); ++i) {
+      const double rate = false_positive_rates[i];
+      misses[i] = std::max({misses[i], rest - slope * rate, (rest - rate) / slope});
+    }
+  }
+  return misses;
+}
+
+}  // namespace
+
+struct PrivacyCurve::State {
+  accounting::Workload workload;
+  Accountant accountant = Accountant::pld;
+  std::mutex mutex;
+  std::map<double, accounting::Figure> by_delta;
+
+  accounting::Figure figure(double delta) {
+    accounting::require_delta(delta);
+    const std::lock_guard lock(mutex);
+    auto known = by_delta.find(delta);
+    if (known == by_delta.end()) {
+      known = by_delta.emplace(delta, epsilon_of(workload, accountant, delta, 1)).first;
+    }
+    return known->second;
+  }
+
+  // With no steps or no noise, both accountants have the same closed form.
+  bool needs_rdp() const {
+    return accountant == Accountant::rdp && !workload.releases.empty() &&
+           std::isfinite(workload.mu());
+  }
+};
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature leaves room to keep them.
+PrivacyCurve::PrivacyCurve(std::vector<PrivacyEvent> events, Adjacency adjacency,
+                           Accountant accountant)
+    : state_(std::make_shared<State>()) {
+  state_->workload = accounting::Workload::of(events, adjacency);
+  state_->accountant = accountant;
+  require_applies(accountant, state_->workload);
+}
+
+double PrivacyCurve::epsilon(double delta) const {
+  return state_->figure(delta).epsilon;
+}
+
+Accountant PrivacyCurve::accountant(double delta) const {
+  return state_->figure(delta).accountant;
+}
+
+double PrivacyCurve::delta(double epsilon) const {
+  using accounting::PldBound;
+  detail::require(std::isfinite(epsilon) && epsilon >= 0,
+                  "epsilon must be finite and at least 0, got ", epsilon);
+  const accounting::Workload& workload = state_->workload;
+  if (state_->needs_rdp()) {
+    return accounting::RdpBound(workload, 1).delta(epsilon);
+  }
+  const auto aimed_at = [&](double aim, double resolution) {
+    return PldBound(workload, aim, resolution, PldBound::Extent::whole_curve).delta(epsilon);
+  };
+  // A bound is tight only near the delta that it aims at, so rough ones look for that first.
+  double best = 1;
+  double aim = 1e-5;
+  for (int pass = 0; pass < 8; ++pass) {
+    best = std::min(best, aimed_at(aim, 0.2));
+    if (best > aim / 100 || aim == accounting::kLeastPldDelta) {
+      break;
+    }
+    aim = std::max(best < aim / 1e4 ? best * aim : best, accounting::kLeastPldDelta);
+  }
+  return std::min(best, aimed_at(std::clamp(best / 4, accounting::kLeastPldDelta, 1e-3), 1));
+}
+
+std::vector<double> PrivacyCurve::tradeoff(const std::vector<double>& false_positive_rates) const {
+  using accounting::PldBound;
+  for (const double rate : false_positive_rates) {
+    detail::require(rate >= 0 && rate <= 1, "a false-positive rate must be from 0 to 1, got ",
+                    rate);
+  }
+  constexpr double kLeastDelta = 1e-9;
+  constexpr double kSteepest = 700;  // e^epsilon must be finite
+  // The curve is a property of the mechanism, so the tighter accountant serves for both.
+  const PldBound bound(state_->workload, kLeastDelta, 1, PldBound::Extent::whole_curve);
+  return miss_rates([&](double epsilon) { return bound.delta(epsilon); },
+                    std::min(kSteepest, bound.epsilon(kLeastDelta)), false_positive_rates);
+}
+
+}  // namespace shoal

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "privacy/accounting/workload.h"
+
+namespace shoal::accounting {
+
+struct Figure {
+  double epsilon;
+  Accountant accountant;
+};
+
+// What PrivacyCurve::epsilon() returns at a resolution of 1.
+Figure epsilon_of(const Workload& workload, Accountant accountant, double delta, double resolution);
+
+// Each throws std::invalid_argument.
+void require_delta(double delta);
+void require_applies(Accountant accountant, const Workload& workload);
+
+}  // namespace shoal::accounting

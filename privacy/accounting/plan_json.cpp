@@ -1,0 +1,116 @@
+#include <nlohmann/json.hpp>
+
+#include "privacy/accounting/plan_state.h"
+#include "privacy/validate.h"
+
+namespace shoal {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(const Sampling& sampling, Adjacency adjacency) {
+  Json json{{"sampler", name_of(sampling)},
+            {"dataset_size", dataset_size(sampling)},
+            {"batch_size", batch_size(sampling)}};
+  if (const auto* truncated = std::get_if<TruncatedPoisson>(&sampling)) {
+    json["max_batch_size"] = truncated->max_batch_size;
+  }
+  if (const auto* shuffle = std::get_if<Shuffle>(&sampling)) {
+    json["drop_last"] = shuffle->drop_last;
+  }
+  json["adjacency"] = name_of(adjacency);
+  return json;
+}
+
+std::int64_t whole_number(const Json& json, const char* key) {
+  detail::require(json.at(key).is_number_integer(), "a plan's ", key, " must be a whole number");
+  return json.at(key).get<std::int64_t>();
+}
+
+Sampling sampling_in(const Json& json) {
+  return parse_sampling(json.at("sampler").get<std::string>(), whole_number(json, "dataset_size"),
+                        whole_number(json, "batch_size"),
+                        json.contains("max_batch_size")
+                            ? std::optional(whole_number(json, "max_batch_size"))
+                            : std::nullopt,
+                        json.value("drop_last", false));
+}
+
+std::string one_line(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string shown(const Json& plan, const std::string& key) {
+  if (!plan.contains(key)) {
+    return "none";
+  }
+  const std::string line =
+      plan[key].is_string() ? plan[key].get<std::string>() : one_line(plan[key]);
+  constexpr std::size_t kLongest = 160;
+  return line.size() > kLongest && plan[key].is_array() ? line.substr(0, kLongest) + "..." : line;
+}
+
+}  // namespace
+
+std::string Plan::to_json() const {
+  Json json = json_of(sampling(), adjacency());
+  json["steps"] = steps();
+  json["delta"] = delta();
+  json["noise_multiplier"] = noise_multiplier();
+  json["unit"] = unit();
+  json["accountant"] = name_of(accountant());
+  if (account_as()) {
+    json["account_as"] = json_of(*account_as(), state_->nominal_adjacency);
+  }
+  if (!noise_schedule().empty()) {
+    json["noise_schedule"] = noise_schedule();
+  }
+  return one_line(json);
+}
+
+Plan Plan::from_json(std::string_view json) {
+  auto state = std::make_shared<State>();
+  try {
+    const Json plan = Json::parse(json, [](int depth, Json::parse_event_t, const Json&) {
+      detail::require(depth < 8, "this is not a plan: it is nested too deeply");
+      return true;
+    });
+    state->sampling = sampling_in(plan);
+    state->adjacency = parse_adjacency(plan.at("adjacency").get<std::string>());
+    state->steps = whole_number(plan, "steps");
+    state->delta = plan.at("delta").get<double>();
+    state->noise_multiplier = plan.at("noise_multiplier").get<double>();
+    state->unit = plan.at("unit").get<std::string>();
+    state->accountant = parse_accountant(plan.at("accountant").get<std::string>());
+    if (plan.contains("account_as")) {
+      const Json& other = plan["account_as"];
+      state->account_as = sampling_in(other);
+      state->nominal_adjacency = parse_adjacency(other.at("adjacency").get<std::string>());
+    }
+    state->noise_schedule = plan.value("noise_schedule", std::vector<double>{});
+  } catch (const Json::exception& error) {
+    throw std::invalid_argument(detail::text("this is not a plan: ", error.what()));
+  }
+  state->validate();
+  return Plan(std::move(state));
+}
+
+std::vector<std::string> Plan::differences(const Plan& other) const {
+  if (state_ == other.state_) {
+    return {};
+  }
+  const Json ours = Json::parse(to_json());
+  const Json theirs = Json::parse(other.to_json());
+  Json either = ours;
+  either.update(theirs);
+  std::vector<std::string> lines;
+  for (const auto& item : either.items()) {
+    const std::string& key = item.key();
+    if (ours.value(key, Json()) != theirs.value(key, Json())) {
+      lines.push_back(detail::text(key, ": ", shown(ours, key), " against ", shown(theirs, key)));
+    }
+  }
+  return lines;
+}
+
+}  // namespace shoal

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "privacy/accounting/curve.h"
+#include "shoal/privacy/plan.h"
+
+namespace shoal {
+namespace accounting {
+
+// Each of a plan's warnings starts with one of these.
+inline constexpr std::string_view kMismatchWarning = "accounting mismatch";
+inline constexpr std::string_view kDeltaWarning = "large delta";
+inline constexpr std::string_view kNoNoiseWarning = "no noise";
+
+}  // namespace accounting
+
+struct Plan::State {
+  Sampling sampling;
+  Adjacency adjacency = Adjacency::add_remove;
+  Accountant accountant = Accountant::pld;
+  std::optional<Sampling> account_as;
+  Adjacency nominal_adjacency = Adjacency::add_remove;
+  std::int64_t steps = 0;
+  double delta = 0;
+  double noise_multiplier = 0;
+  std::vector<double> noise_schedule;
+  std::string unit;
+
+  // Throws unless the settings make a plan.
+  void validate() const;
+  PrivacyEvent event(bool is_nominal, std::int64_t count, double multiplier) const;
+  Accountant accountant_for(bool is_nominal) const;
+  // Worked out once for each count.
+  accounting::Figure figure(bool is_nominal, std::int64_t count);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<bool, std::int64_t>, accounting::Figure> figures_;
+};
+
+}  // namespace shoal

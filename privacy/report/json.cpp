@@ -1,0 +1,84 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "shoal/privacy/report.h"
+
+namespace shoal {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Value>
+Json json_value(const Value& value) {
+  if constexpr (std::is_same_v<Value, double>) {
+    if (std::isinf(value)) {
+      return value > 0 ? "inf" : "-inf";
+    }
+  }
+  return value;
+}
+
+}  // namespace
+
+std::string Report::to_json() const {
+  Json json{{"epsilon", json_value(epsilon)},
+            {"planned_epsilon", json_value(planned_epsilon)},
+            {"delta", delta},
+            {"noise_multiplier", noise_multiplier},
+            {"steps", steps},
+            {"planned_steps", planned_steps},
+            {"sampler", sampler},
+            {"adjacency", adjacency},
+            {"unit", unit},
+            {"accountant", accountant},
+            {"secure", secure}};
+  if (dataset_size > 0) {
+    json["dataset_size"] = dataset_size;
+    json["batch_size"] = batch_size;
+  }
+  if (plan) {
+    if (const auto* truncated = std::get_if<TruncatedPoisson>(&plan->sampling())) {
+      json["max_batch_size"] = truncated->max_batch_size;
+    }
+    if (const auto* shuffle = std::get_if<Shuffle>(&plan->sampling())) {
+      json["drop_last"] = shuffle->drop_last;
+    }
+    if (plan->account_as()) {
+      json["account_as"] = name_of(*plan->account_as());
+    }
+    if (!plan->noise_schedule().empty()) {
+      json["noise_schedule"] = plan->noise_schedule();
+    }
+  }
+  for (const auto& [key, figure] : {std::pair{"nominal_epsilon", nominal_epsilon},
+                                    {"epsilon_lower_bound", epsilon_lower_bound},
+                                    {"total_epsilon", total_epsilon}}) {
+    if (figure) {
+      json[key] = json_value(*figure);
+    }
+  }
+  for (const auto& [key, words] : {std::pair{"total_epsilon_note", total_epsilon_note},
+                                   {"clipping", clipping},
+                                   {"void_reason", void_reason}}) {
+    if (!words.empty()) {
+      json[key] = words;
+    }
+  }
+  for (const Detail& detail : details) {
+    // Never in place of a field above.
+    json.emplace(detail.name,
+                 std::visit([](const auto& value) { return json_value(value); }, detail.value));
+  }
+  json["warnings"] = warnings;
+  if (findings) {
+    json["findings"] = Json::array();
+    for (const auto& [kind, message] : *findings) {
+      json["findings"].push_back({{"kind", kind}, {"message", message}});
+    }
+  }
+  json["assumptions"] = assumptions;
+  json["not_covered"] = not_covered;
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace shoal

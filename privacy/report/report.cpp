@@ -1,0 +1,102 @@
+#include "shoal/privacy/report.h"
+
+#include <algorithm>
+#include <limits>
+#include <ostream>
+
+#include "privacy/validate.h"
+
+namespace shoal {
+namespace {
+
+using detail::text;
+
+std::string sampling_assumption(const Sampling& sampling) {
+  if (std::holds_alternative<Shuffle>(sampling)) {
+    return "No index is used twice in an epoch, and the order does not depend on the data. A "
+           "started epoch counts in full.";
+  }
+  return text("Batches are drawn by the ", name_of(sampling),
+              " sampler, and who was in each batch, and how many, stays secret.");
+}
+
+std::vector<std::string> assumptions_of(const Plan& plan) {
+  return {
+      "Whoever runs the training is trusted with the data (the central model).",
+      text("Each ", plan.unit(), " is one index of the dataset. Its gradient is clipped, and ",
+           "depends on no other ", plan.unit(), "."),
+      sampling_assumption(plan.sampling()),
+      "The noise is Gaussian, fresh in each step, and secret.",
+      "The sizes, the noise multiplier and the number of steps are public, and fixed beforehand.",
+      "Every noisy update may be published, and so every checkpoint and the final model.",
+  };
+}
+
+std::vector<std::string> not_covered_by(const Plan& plan) {
+  return {
+      "Other uses of the data: tuning, earlier runs, and preprocessing or evaluation without "
+      "noise.",
+      "Losses, gradient norms, batch sizes and indices that are logged without noise.",
+      text("Anyone whose data is in more than one ", plan.unit(), ": their epsilon is larger."),
+      "Side channels such as timing and memory use. The proof is for exact arithmetic.",
+  };
+}
+
+}  // namespace
+
+Report make_report(const Plan& plan, std::int64_t steps) {
+  Report report;
+  report.epsilon = plan.epsilon_after(steps);
+  report.planned_epsilon = plan.epsilon();
+  report.delta = plan.delta();
+  report.noise_multiplier = plan.noise_multiplier();
+  report.steps = steps;
+  report.planned_steps = plan.steps();
+  report.sampler = name_of(plan.sampling());
+  report.adjacency = name_of(plan.adjacency());
+  report.unit = plan.unit();
+  report.accountant = name_of(plan.accountant_after(steps));
+  report.dataset_size = dataset_size(plan.sampling());
+  report.batch_size = batch_size(plan.sampling());
+  report.nominal_epsilon = plan.nominal_epsilon_after(steps);
+  if (std::holds_alternative<Shuffle>(plan.sampling())) {
+    report.epsilon_lower_bound =
+        epsilon_lower_bound(plan.event(steps), plan.adjacency(), plan.delta());
+  }
+  report.assumptions = assumptions_of(plan);
+  report.not_covered = not_covered_by(plan);
+  report.warnings = plan.warnings();
+  if (plan.accountant() == Accountant::pld && plan.accountant_after(steps) == Accountant::rdp) {
+    report.warnings.emplace_back(
+        "these settings are past the numerical range of the pld accountant, so epsilon comes from "
+        "the rdp accountant. It holds, but is looser.");
+  }
+  report.plan = plan;
+  return report;
+}
+
+void Report::mark_insecure() {
+  secure = false;
+  const std::string warning =
+      "seeded key: anyone who knows or guesses the seed can work out the batches and the noise, "
+      "and against them no guarantee holds. Use a seed only for tests.";
+  if (std::ranges::find(warnings, warning) == warnings.end()) {
+    warnings.push_back(warning);
+  }
+}
+
+void Report::void_guarantee(const std::string& reason) {
+  epsilon = planned_epsilon = std::numeric_limits<double>::infinity();
+  if (total_epsilon) {
+    total_epsilon = epsilon;
+  }
+  if (void_reason.find(reason) == std::string::npos) {
+    void_reason += (void_reason.empty() ? "" : "; ") + reason;
+  }
+}
+
+std::ostream& operator<<(std::ostream& out, const Report& report) {
+  return out << report.to_text();
+}
+
+}  // namespace shoal
