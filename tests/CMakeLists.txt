@@ -31,3 +31,7 @@ endif()
 
 # tests/support/paths.h finds the test data through this link, beside bin/.
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data ${PROJECT_BINARY_DIR}/test_data SYMBOLIC)
+
+if(TARGET test_cli)
+  add_dependencies(test_cli shoal_cli)
+endif()

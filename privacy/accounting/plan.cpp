@@ -69,13 +69,22 @@ std::string described(const Sampling& sampling, const Sampling& other) {
 std::string mismatch_text(const Plan& plan) {
   const std::string real = described(plan.sampling(), *plan.account_as());
   const std::string other = described(*plan.account_as(), plan.sampling());
-  return text(accounting::kMismatchWarning, ": batches are drawn by ", real, " but accounted as ",
-              other, ". That gives epsilon = ", rounded_up(*plan.nominal_epsilon()),
+  return text("accounting mismatch: batches are drawn by ", real, " but accounted as ", other,
+              ". That gives epsilon = ", rounded_up(*plan.nominal_epsilon()),
               ", which is no guarantee; what holds for ", real,
               " is epsilon = ", rounded_up(plan.epsilon()), ".");
 }
 
 }  // namespace
+
+std::optional<std::string> accounting::delta_warning(double delta, std::int64_t records) {
+  if (delta < 1 / static_cast<double>(records)) {
+    return {};
+  }
+  return text("large delta: delta = ", exactly(delta), " is not below 1 / dataset_size (1/",
+              records,
+              "), so it would allow publishing some records outright. Choose a smaller delta.");
+}
 
 void Plan::State::validate() const {
   require_steps(steps);
@@ -270,17 +279,13 @@ std::vector<std::string> Plan::warnings() const {
   if (account_as()) {
     messages.push_back(mismatch_text(*this));
   }
-  if (const std::int64_t records = dataset_size(sampling());
-      delta() >= 1 / static_cast<double>(records)) {
-    messages.push_back(text(accounting::kDeltaWarning, ": delta = ", exactly(delta()),
-                            " is not below 1 / dataset_size (1/", records,
-                            "), so it would allow publishing some records outright. Choose a "
-                            "smaller delta."));
+  if (const auto message = accounting::delta_warning(delta(), dataset_size(sampling()))) {
+    messages.push_back(*message);
   }
   if (noise_multiplier() == 0) {
-    messages.push_back(text(accounting::kNoNoiseWarning,
-                            ": noise_multiplier is 0, so nothing is private and epsilon is "
-                            "infinite. Use it only for debugging."));
+    messages.emplace_back(
+        "no noise: noise_multiplier is 0, so nothing is private and epsilon is infinite. Use it "
+        "only for debugging.");
   }
   return messages;
 }

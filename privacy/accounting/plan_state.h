@@ -9,10 +9,8 @@
 namespace shoal {
 namespace accounting {
 
-// Each of a plan's warnings starts with one of these.
-inline constexpr std::string_view kMismatchWarning = "accounting mismatch";
-inline constexpr std::string_view kDeltaWarning = "large delta";
-inline constexpr std::string_view kNoNoiseWarning = "no noise";
+// One of Plan::warnings(), if delta is too large for that many records.
+std::optional<std::string> delta_warning(double delta, std::int64_t records);
 
 }  // namespace accounting
 
