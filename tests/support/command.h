@@ -26,8 +26,8 @@ inline CommandResult run_shoal(const std::string& arguments) {
   const std::string line = quoted(program("shoal")) + " >" + quoted(scratch / "out") + " 2>" +
                            quoted(scratch / "err") + " " + arguments;
   const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(scratch / "out"),
-          read_file(scratch / "err")};
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, bytes_of(scratch / "out"),
+          bytes_of(scratch / "err")};
 }
 
 }  // namespace shoal::testing
