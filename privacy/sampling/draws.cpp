@@ -43,15 +43,14 @@ class GeometricSkip {
 std::vector<std::int64_t> draw_sparse_subset(RandomStream& random, std::int64_t records,
                                              std::int64_t count) {
   std::vector<std::int64_t> chosen;
-  chosen.reserve(count);
   while (std::ssize(chosen) < count) {
-    const auto sorted = std::ssize(chosen);
-    while (std::ssize(chosen) < count) {
-      chosen.push_back(static_cast<std::int64_t>(random.below(records)));
-    }
-    std::sort(chosen.begin() + sorted, chosen.end());
-    std::inplace_merge(chosen.begin(), chosen.begin() + sorted, chosen.end());
-    chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
+    std::vector<std::int64_t> drawn(count - std::ssize(chosen));
+    std::ranges::generate(drawn, [&] { return static_cast<std::int64_t>(random.below(records)); });
+    std::ranges::sort(drawn);
+    std::vector<std::int64_t> merged(count);
+    std::ranges::merge(chosen, drawn, merged.begin());
+    merged.erase(std::unique(merged.begin(), merged.end()), merged.end());
+    chosen = std::move(merged);
   }
   return chosen;
 }

@@ -65,7 +65,8 @@ class StratifiedOrder final : public RecordOrder {
       : records_(labels.size()), positions_(labels.size()) {
     // Dealing the records like cards, one label after another, evens out labels and totals alike.
     std::iota(records_.begin(), records_.end(), 0);
-    std::ranges::stable_sort(records_, {}, [&](std::int64_t record) { return labels[record]; });
+    std::ranges::sort(records_, {},
+                      [&](std::int64_t record) { return std::pair(labels[record], record); });
     std::vector<int> part_of(labels.size());
     for (std::size_t dealt = 0; dealt < records_.size(); ++dealt) {
       part_of[records_[dealt]] = static_cast<int>(dealt % parts);

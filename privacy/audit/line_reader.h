@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "privacy/validate.h"
+#include "shoal/privacy/errors.h"
+
+namespace shoal::detail {
+
+inline constexpr std::int64_t kMaxInputBytes = 4'000'000'000;
+inline constexpr std::size_t kMaxLineBytes = 100'000'000;
+inline constexpr std::int64_t kMaxRows = 50'000'000;
+
+// Text as people save it, a line at a time: UTF-8, or UTF-16 with its byte-order mark, and any
+// kind of line ending. Every failure is a FileError.
+class LineReader {
+ public:
+  // "-" is standard input.
+  explicit LineReader(const std::filesystem::path& path);
+  LineReader(std::istream& input, std::string name);
+
+  // The next line that is not blank, valid until the next call.
+  std::optional<std::string_view> next();
+  // Makes next() return the same line again.
+  void put_back() { repeat_ = true; }
+
+  const std::string& name() const { return name_; }
+  std::int64_t line_number() const { return line_number_; }
+
+  template <typename... Parts>
+  [[noreturn]] void fail_at(std::int64_t line, const Parts&... cause) const {
+    throw FileError(text(name_, ", line ", line, ": ", cause...));
+  }
+  template <typename... Parts>
+  [[noreturn]] void fail(const Parts&... cause) const {
+    fail_at(line_number_, cause...);
+  }
+
+ private:
+  bool advance();
+  bool read_more();
+  void decode_utf16();
+
+  std::ifstream file_;
+  std::istream* input_;
+  std::string name_;
+  std::int64_t bytes_read_ = 0;
+  // Which byte of a UTF-16 unit is the high one. Empty for UTF-8.
+  std::optional<std::size_t> utf16_high_byte_;
+  std::string undecoded_;
+  std::string buffer_;
+  std::size_t unread_ = 0;
+  std::string_view line_;
+  std::int64_t line_number_ = 0;
+  bool after_carriage_return_ = false;
+  bool repeat_ = false;
+};
+
+// Without the spaces around it, no-break spaces and byte-order marks included.
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+// The start of a user's text, in quotes and in printable ASCII, for a message.
+std::string excerpt(std::string_view text);
+
+}  // namespace shoal::detail
