@@ -8,6 +8,7 @@
 #include "shoal/clipping.h"
 #include "shoal/model.h"
 #include "shoal/privacy/errors.h"
+#include "src/clipping/slot.h"
 
 namespace shoal::clipping {
 
@@ -16,17 +17,8 @@ struct ClipperOptions {
   Clipping clipping = Clipping::flat;
   ClippingMethod method = ClippingMethod::automatic;
   AdaptiveClipping adaptive;
-};
-
-// A trainable parameter, and where its gradient lies in the flat sum, in row-major order.
-struct Slot {
-  std::string name;
-  at::Tensor parameter;
-  std::int64_t offset = 0;
-
-  at::Tensor view_of(const at::Tensor& sum) const {
-    return sum.narrow(0, offset, parameter.numel()).view(parameter.sizes());
-  }
+  // The checks also run in the last of these, so that no run ends long after its last check.
+  std::int64_t planned_steps = 0;
 };
 
 // The model lets examples affect one another, or keeps statistics of them.

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "shoal/clipping.h"
+#include "shoal/model.h"
+#include "src/clipping/slot.h"
+
+namespace shoal::clipping {
+
+// A kind of clipping: which parameters are clipped together, by how much, and what that bounds.
+class Bounds {
+ public:
+  // `names` has every parameter under each of its names. Throws std::invalid_argument.
+  Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping& adaptive,
+         const Slots& slots, const NamedTensors& names);
+
+  std::size_t groups() const { return bounds_.size(); }
+  std::size_t group_of(std::size_t slot) const { return group_of_slot_[slot]; }
+  double bound(std::size_t group) const { return bounds_[group]; }
+  double smallest() const { return std::ranges::min(bounds_); }
+  // What to multiply a group's gradient by, given its finite norm.
+  double factor(std::size_t group, double norm) const;
+
+  // The bound on the whole gradient.
+  double clip_norm() const;
+  // The bound on the gradient and the count together.
+  double sensitivity() const;
+
+  // Adaptive clipping also releases how many examples were not clipped, as one more coordinate.
+  bool counts() const { return kind_ == Clipping::adaptive; }
+  // What an example of this finite norm adds to that coordinate.
+  double vote(double norm) const;
+  // Moves the bound, given the released mean of the votes.
+  void adapt(double mean_vote);
+  void restore(double clip_norm);
+
+  const std::string& description() const { return description_; }
+
+ private:
+  void split_evenly(double clip_norm, const Slots& slots);
+  void assign_by_name(const LayerBounds& layers, const Slots& slots, const NamedTensors& names);
+  double vote_weight() const;
+
+  Clipping kind_;
+  AdaptiveClipping adaptive_;
+  std::vector<double> bounds_;
+  std::vector<std::size_t> group_of_slot_;
+  double initial_clip_norm_ = 0;
+  std::string description_;
+};
+
+}  // namespace shoal::clipping

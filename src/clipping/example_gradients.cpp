@@ -1,0 +1,205 @@
+#include "src/clipping/example_gradients.h"
+
+#include <ATen/ATen.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "src/clipping/full_precision.h"
+#include "src/clipping/graph/nodes.h"
+
+namespace shoal::clipping {
+namespace {
+
+// Takes the terms that a backward pass yields. It finishes each parameter as soon as its last term
+// is in, while the tensors are still in the cache, and so that they can be freed.
+class Collector {
+ public:
+  Collector(const Trace& trace, const Slots& slots, std::int64_t examples)
+      : trace_(trace),
+        slots_(slots),
+        examples_(examples),
+        uses_(slots.size()),
+        awaited_(slots.size()) {
+    for (const Site& site : trace.sites) {
+      for (const Cut& cut : site.cuts) {
+        if (cut.parameter) {
+          ++awaited_[cut.parameter->slot];
+        }
+      }
+    }
+    for (const std::size_t slot : trace.replayed_slots) {
+      ++awaited_[slot];
+    }
+  }
+
+  void listen(Rewiring& rewiring) {
+    for (const auto& [node, input] : trace_.dead_ends) {
+      rewiring.sever(node, input);
+    }
+    for (const Site& site : trace_.sites) {
+      bool has_rule_cut = false;
+      for (const Cut& cut : site.cuts) {
+        if (cut.kind == Layout::shared) {
+          has_rule_cut = true;
+          rewiring.sever(site.node, cut.input);
+          continue;
+        }
+        rewiring.divert(
+            site.node, cut.input, site.operation.output, receiver([&](const auto& gradient) {
+              take(cut,
+                   dense_term(site.operation.fold(gradient, *site.operation.inputs[cut.input])));
+            }));
+      }
+      if (!has_rule_cut) {
+        continue;
+      }
+      rewiring.watch(site.node, receiver([&](const auto& gradient) {
+                       Terms terms = site.rule->gradients(site.operation, gradient);
+                       for (const Cut& cut : site.cuts) {
+                         if (cut.kind == Layout::shared) {
+                           take(cut, std::move(terms.at(cut.input)));
+                         }
+                       }
+                     }));
+    }
+  }
+
+  std::vector<Part> finish() {
+    const FullPrecision full_precision;
+    for (auto& [cut, rows] : lookups_) {
+      auto& node = dynamic_cast<ops::EmbeddingBackward0&>(*cut->lookup->base.function);
+      const at::Tensor indices = read_saved(node, node.indices_).reshape({1, -1});
+      const auto& [slot, view] = *cut->parameter;
+      uses_[slot].push_back({view, lookup_term(indices.expand({examples_, -1}), rows, view.sizes,
+                                               node.padding_idx.expect_int())});
+    }
+    replay();
+    for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+      finish_slot(slot);
+    }
+    return std::move(parts_);
+  }
+
+ private:
+  template <typename Receive>
+  Rewiring::Receiver receiver(Receive receive) {
+    return [this, receive](const at::Tensor& gradient) {
+      if (!gradient.defined()) {
+        return;
+      }
+      // Autograd has a thread for each device.
+      const std::scoped_lock lock(mutex_);
+      const FullPrecision full_precision;
+      receive(gradient.to_dense());
+    };
+  }
+
+  void take(const Cut& cut, TermPtr term) {
+    if (!cut.parameter) {
+      replayed_.emplace_back(cut.edge, std::move(term));
+    } else if (cut.lookup) {
+      add_to_lookup(cut, *term);
+    } else {
+      const auto& [slot, view] = *cut.parameter;
+      uses_[slot].push_back({view, std::move(term)});
+      if (--awaited_[slot] == 0) {
+        finish_slot(slot);
+      }
+    }
+  }
+
+  void add_to_lookup(const Cut& cut, const Term& term) {
+    const auto& [base, view] = *cut.lookup;
+    const at::Tensor& table = slots_[cut.parameter->slot].parameter;
+    auto found = std::ranges::find_if(lookups_, [&](const auto& lookup) {
+      return lookup.first->lookup->base == cut.lookup->base;
+    });
+    if (found == lookups_.end()) {
+      const at::Tensor rows = at::zeros({examples_, c10::multiply_integers(shape_of(base))},
+                                        at::device(table.device()).dtype(wide_type(table)));
+      found = lookups_.emplace(found, &cut, rows);
+    }
+    const at::Tensor target = view.of_each(found->second);
+    target.add_(term.dense(0, examples_, target.scalar_type()).reshape(target.sizes()));
+  }
+
+  // Carries each example's gradient through the operations that made a shared value.
+  void replay() {
+    if (replayed_.empty()) {
+      return;
+    }
+    std::vector<Edge> roots;
+    for (const auto& [edge, term] : replayed_) {
+      roots.push_back(edge);
+    }
+    std::vector<Edge> targets;
+    Tensors gradients;
+    for (const std::size_t slot : trace_.replayed_slots) {
+      const at::Tensor& parameter = slots_[slot].parameter;
+      targets.push_back(edge_of(parameter));
+      gradients.push_back(at::zeros({examples_, parameter.numel()},
+                                    at::device(parameter.device()).dtype(wide_type(parameter)))
+                              .view(with_examples(parameter.sizes())));
+      uses_[slot].push_back({View::whole(parameter.sizes()), dense_term(gradients.back())});
+    }
+    for (std::int64_t example = 0; example < examples_; ++example) {
+      Tensors seeds;
+      for (const auto& [edge, term] : replayed_) {
+        const auto type = edge.function->input_metadata(edge.input_nr).dtype().toScalarType();
+        seeds.push_back(term->dense(example, 1, type == at::kDouble ? type : at::kFloat)
+                            .reshape(shape_of(edge)));
+      }
+      const Tensors found = gradients_between(roots, seeds, targets);
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        if (found[i].defined()) {
+          gradients[i][example].copy_(found[i].to_dense());
+        }
+      }
+    }
+  }
+
+  Shape with_examples(at::IntArrayRef shape) const {
+    Shape result{examples_};
+    result.append(shape.begin(), shape.end());
+    return result;
+  }
+
+  void finish_slot(std::size_t slot) {
+    for (Use& use :
+         combine_uses(std::exchange(uses_[slot], {}), slots_[slot].parameter, examples_)) {
+      SquaredNorms norms = use.term->squared_norms();
+      parts_.push_back({slot, std::move(use), std::move(norms)});
+    }
+  }
+
+  const Trace& trace_;
+  const Slots& slots_;
+  std::int64_t examples_;
+  std::mutex mutex_;
+  // By slot: the terms so far, and how many are still to come.
+  std::vector<std::vector<Use>> uses_;
+  std::vector<int> awaited_;
+  // For each shared lookup: one of its cuts, and each example's gradient of its result.
+  std::vector<std::pair<const Cut*, at::Tensor>> lookups_;
+  std::vector<std::pair<Edge, TermPtr>> replayed_;
+  std::vector<Part> parts_;
+};
+
+}  // namespace
+
+std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
+                                    const Slots& slots) {
+  if (trace.sites.empty()) {
+    return {};
+  }
+  Collector collector(trace, slots, losses.numel());
+  {
+    Rewiring rewiring;
+    collector.listen(rewiring);
+    rewiring.backward(losses);
+  }
+  return collector.finish();
+}
+
+}  // namespace shoal::clipping

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "src/clipping/graph/trace.h"
+#include "src/clipping/slot.h"
+#include "src/clipping/terms/combine.h"
+
+namespace shoal::clipping {
+
+// Each example's gradient of a part of a parameter. Parts do not overlap.
+struct Part {
+  std::size_t slot = 0;
+  Use use;
+  SquaredNorms norms;
+};
+
+// Every example's gradient, from one backward pass that computes no weight gradient. Uses up the
+// graph. `trace` is that of `losses`.
+std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
+                                    const Slots& slots);
+
+}  // namespace shoal::clipping

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "src/clipping/graph/operation.h"
+#include "src/clipping/graph/view.h"
+#include "src/clipping/rules/rule.h"
+#include "src/clipping/slot.h"
+
+namespace shoal::clipping {
+
+// A part of a trainable parameter.
+struct SlotView {
+  std::size_t slot = 0;
+  View view;
+};
+
+// An input that all examples share. Autograd would sum its gradient over the batch, so each
+// example's is formed here instead, and goes on in one of three ways:
+//  - with `parameter` alone, the input is that part of a parameter;
+//  - with `lookup` too, it is a view of rows looked up in that part, like a position embedding;
+//  - with neither, it is computed from parameters, and autograd is replayed for each example.
+struct Cut {
+  std::size_t input = 0;
+  Layout::Kind kind = Layout::shared;
+  Edge edge;
+  std::optional<SlotView> parameter;
+  std::optional<ViewOfEdge> lookup;
+};
+
+// A node with cuts. For an in-place operation on a view, `operation` is the one inside it.
+struct Site {
+  NodePtr node;
+  Operation operation;
+  std::shared_ptr<const Rule> rule;
+  std::vector<Cut> cuts;
+};
+
+struct Trace {
+  std::vector<Site> sites;
+  // Inputs that lead to no trainable parameter.
+  std::vector<std::pair<NodePtr, std::size_t>> dead_ends;
+  // The slots behind cuts that are replayed.
+  std::vector<std::size_t> replayed_slots;
+  bool has_user_rule = false;
+};
+
+// Carries the example axis back from `losses`, of at least two examples, to every place where a
+// parameter enters. Throws Unsupported unless it can prove each row's owner. Changes nothing.
+Trace trace_layouts(const at::Tensor& losses, const Slots& slots);
+
+}  // namespace shoal::clipping

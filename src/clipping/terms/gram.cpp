@@ -1,0 +1,57 @@
+#include "src/clipping/terms/gram.h"
+
+#include <ATen/ATen.h>
+
+#include "src/clipping/graph/operation.h"
+
+namespace shoal::clipping {
+namespace {
+
+// Longer inner products are summed in blocks, so that their rounding error stays below the figure
+// that follows, also where every product rounds the same way.
+constexpr std::int64_t kGramBlock = 1024;
+constexpr double kFloatGramError = 4e-6;
+constexpr double kDoubleGramError = 1e-14;
+// The most that a float32 inner product can lose to underflow.
+constexpr double kGramUnderflow = 1e-30;
+
+}  // namespace
+
+at::Tensor gram_matrices(const at::Tensor& rows) {
+  if (rows.size(1) == 1) {
+    return squared_row_norms(rows).view({-1, 1, 1});
+  }
+  at::Tensor total;
+  for (const at::Tensor& part : rows.split(kGramBlock, 2)) {
+    const at::Tensor block = part.to(wide_type(part));
+    const at::Tensor gram = at::bmm(block, block.mT());
+    if (total.defined()) {
+      total.add_(gram);
+    } else {
+      total = rows.size(2) > 16 * kGramBlock ? gram.to(at::kDouble) : gram;
+    }
+  }
+  return total;
+}
+
+SquaredNorms sum_of_products(const at::Tensor& first, const at::Tensor& second,
+                             at::ScalarType computed_in) {
+  const std::int64_t examples = first.size(0);
+  const at::Tensor products = (first * second).reshape({examples, -1, first.size(-1)});
+  const auto total = [](const at::Tensor& rows) {
+    return rows.sum(2).sum(1, /*keepdim=*/false, at::kDouble);
+  };
+  const at::Tensor value = total(products);
+  const at::Tensor mass = total(products.abs_());
+  if (computed_in == at::kDouble) {
+    return {value, mass * kDoubleGramError};
+  }
+  const at::Tensor largest = first.flatten(1).amax(1) + second.flatten(1).amax(1);
+  return {value, (mass * kFloatGramError).add_(largest.abs().to(at::kDouble), kGramUnderflow)};
+}
+
+bool dense_is_cheaper(std::int64_t size, std::int64_t gram_cost) {
+  return size <= 2 * gram_cost;
+}
+
+}  // namespace shoal::clipping
