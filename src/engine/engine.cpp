@@ -71,9 +71,9 @@ Engine::Engine(Model model, Optimizer optimizer, const Plan& plan, const EngineO
   detail::Settings settings;
   communicator.together("Engine()", [&] {
     detail::require_safe_optimizer(state.optimizer, state.model);
-    state.clipper.emplace(state.model,
-                          clipping::ClipperOptions{options.clip_norm, options.clipping,
-                                                   options.clipping_method, options.adaptive});
+    state.clipper.emplace(state.model, clipping::ClipperOptions{options.clip_norm, options.clipping,
+                                                                options.clipping_method,
+                                                                options.adaptive, plan.steps()});
     settings = settings_of_training(state.model, state.optimizer);
   });
   state.run.emplace(plan, world,
