@@ -86,9 +86,11 @@ void Contents::read(std::string_view bytes) {
 
 void Contents::finish() {
   const std::string_view line = trimmed_line(pending_);
+  // Several entries that lost their newlines are damage: one block would not cover them.
+  const bool holds_several = line.find(R"({"type":)", 1) != line.npos;
   if (line.empty()) {
     pending_.clear();
-  } else if (nlohmann::json::accept(line)) {
+  } else if (holds_several || nlohmann::json::accept(line)) {
     read_line(line);
     size_ += std::ssize(pending_);
     ends_in_newline_ = false;

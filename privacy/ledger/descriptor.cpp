@@ -84,6 +84,13 @@ struct stat Descriptor::status() const {
   return status;
 }
 
+bool Descriptor::is_at(const std::filesystem::path& path) const {
+  const struct stat own = status();
+  struct stat named{};
+  return stat(path.c_str(), &named) == 0 && named.st_dev == own.st_dev &&
+         named.st_ino == own.st_ino;
+}
+
 void Descriptor::seek(std::int64_t offset) const {
   if (lseek(number_, offset, SEEK_SET) < 0) {
     fail("seek in");

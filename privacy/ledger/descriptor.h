@@ -25,6 +25,8 @@ class Descriptor {
 
   bool inherited() const { return process_ != ProcessIdentity::current(); }
   struct stat status() const;
+  // Whether `path` still names this file.
+  bool is_at(const std::filesystem::path& path) const;
 
   void seek(std::int64_t offset) const;
   // Fills `buffer`, unless the file ends first. Returns the number of bytes.

@@ -91,10 +91,7 @@ void File::catch_up() {
     throw FileError(text("an earlier write to ledger ", contents_.name(),
                          " failed and could not be undone; restart, and resume from a checkpoint"));
   }
-  const struct stat open = descriptor_.status();
-  struct stat named{};
-  if (stat(path_.c_str(), &named) != 0 || named.st_dev != open.st_dev ||
-      named.st_ino != open.st_ino || open.st_size < contents_.size()) {
+  if (!descriptor_.is_at(path_) || descriptor_.status().st_size < contents_.size()) {
     throw FileError(text("ledger ", contents_.name(), " was removed, replaced or cut during the ",
                          "run, so further steps would go unrecorded"));
   }

@@ -55,5 +55,7 @@ struct Command {
 
 Command account_command();
 Command calibrate_command();
+Command report_command();
+Command audit_ledger_command();
 
 }  // namespace shoal::cli

@@ -18,6 +18,8 @@ std::vector<Command> all_commands() {
   return {
       account_command(),
       calibrate_command(),
+      report_command(),
+      audit_ledger_command(),
   };
 }
 

@@ -1,0 +1,41 @@
+// Every later release must open these files. Never write them again: add those of a new version.
+
+#include <catch2/catch_approx.hpp>
+
+#include "tests/ledger/support.h"
+
+using namespace shoal;
+using namespace shoal::testing;
+using Catch::Approx;
+
+TEST_CASE("a version 1 ledger is read, and can be added to") {
+  const auto fixture = data_file("version1/ledger.jsonl");
+  const Report audit = audit_ledger(fixture);
+  CHECK(audit.findings->empty());
+  CHECK(audit.steps == 1000);
+  CHECK(audit.epsilon == Approx(1.828).margin(0.005));
+  CHECK(*audit.total_epsilon == Approx(1.893).margin(0.005));
+  CHECK(warns_of(audit, "torn"));
+
+  const ScratchDirectory scratch;
+  put_bytes(scratch / "ledger", bytes_of(fixture));
+  ledger::Writer writer(scratch / "ledger", full_batch_run());
+  take_steps(writer, 100);
+  CHECK(*report_ledger(scratch / "ledger").total_epsilon > *audit.total_epsilon);
+}
+
+TEST_CASE("a version 1 ledger keeps every setting of its plans") {
+  const auto fixture = data_file("version1/ledger_of_samplers.jsonl");
+  const Report truncated = report_ledger(fixture, 1);
+  CHECK(truncated.plan->sampling() == Sampling{TruncatedPoisson{1000, 100, 150}});
+  CHECK(truncated.plan->noise_schedule() == std::vector{1.5, 1.0});
+  CHECK_FALSE(truncated.secure);
+  const Report fixed = report_ledger(fixture, 2);
+  CHECK(fixed.unit == "user");
+  CHECK(fixed.adjacency == "replace_one");
+  const Report shuffled = report_ledger(fixture, 3);
+  CHECK(shuffled.plan->sampling() == Sampling{Shuffle{1000, 300, true}});
+  CHECK(shuffled.plan->account_as() == Sampling{Poisson{1000, 300}});
+  CHECK(shuffled.accountant == "rdp");
+  CHECK(report_ledger(fixture, 4).void_reason == "a check failed");
+}
