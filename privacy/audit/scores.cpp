@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "privacy/audit/one_run.h"
+#include "privacy/audit/readers.h"
 #include "privacy/audit/tail_bounds.h"
 #include "privacy/random/stream.h"
 #include "privacy/validate.h"
@@ -145,6 +146,12 @@ ScoreAudit audit_scores(std::span<const CanaryScore> canaries, const ScoreAuditO
                       *options.claimed_epsilon)});
   }
   return audit;
+}
+
+ScoreAudit audit_scores(const std::filesystem::path& path, const ScoreAuditOptions& options) {
+  validate(options);
+  detail::LineReader lines(path);
+  return audit_scores(detail::read_scores(lines), options);
 }
 
 }  // namespace shoal

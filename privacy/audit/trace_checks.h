@@ -10,7 +10,7 @@
 namespace shoal::detail {
 
 // An honest log fails a statistical test, on either side, with at most this probability. No sampler
-// faces more than 17 such sides, which bounds the false alarms at 3.4 in 10,000.
+// faces more than 18 such sides, which bounds the false alarms at 3.6 in 10,000.
 inline constexpr double kTestLevel = 2e-5;
 
 // One finding for each kind, with all the evidence for it.
@@ -47,6 +47,9 @@ Findings check_trace(const TraceSummary& trace);
 void check_rules(const TraceSummary& trace, Findings& findings);
 void check_laws(const TraceSummary& trace, Findings& findings);
 void check_freshness(const TraceSummary& trace, Findings& findings);
+
+// The chance that a record is drawn for a step, before any truncation.
+double drawing_rate(const Sampling& sampling);
 
 // Whether neighbouring records share batches as they do in a random order.
 void check_neighbouring_records(const TraceSummary& trace, double rate, const std::string& kind,

@@ -20,14 +20,6 @@ struct Extent {
   double rows;
 };
 
-// The chance that a record is drawn for a step, before any truncation.
-double drawing_rate(const Sampling& sampling) {
-  return std::holds_alternative<BallsInBins>(sampling)
-             ? 1 / static_cast<double>(steps_per_epoch(sampling))
-             : static_cast<double>(batch_size(sampling)) /
-                   static_cast<double>(dataset_size(sampling));
-}
-
 void check_extreme_sizes(const TraceSummary& trace, Findings& findings) {
   const Extent extent(trace);
   const double rate = drawing_rate(trace.sampling);
@@ -162,6 +154,13 @@ void check_neighbouring_steps(const TraceSummary& trace, double rate, const std:
 }
 
 }  // namespace
+
+double drawing_rate(const Sampling& sampling) {
+  return std::holds_alternative<BallsInBins>(sampling)
+             ? 1 / static_cast<double>(steps_per_epoch(sampling))
+             : static_cast<double>(batch_size(sampling)) /
+                   static_cast<double>(dataset_size(sampling));
+}
 
 void check_neighbouring_records(const TraceSummary& trace, double rate, const std::string& kind,
                                 Findings& findings) {

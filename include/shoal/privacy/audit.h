@@ -7,11 +7,22 @@
 #include <string>
 #include <vector>
 
+#include "shoal/privacy/plan.h"
 #include "shoal/privacy/report.h"
 
 // Tests of a claimed epsilon, whatever did the training. They can refute a claim, never prove it.
 // A path of "-" is standard input. A file that is unreadable, ambiguous or broken throws FileError.
 namespace shoal {
+
+/// Holds a log of which records were in which step against the claim that `sampling` drew them.
+/// The log is CSV (step, index and optionally rank) or JSON Lines (step, indices and optionally
+/// rank), and is itself secret. Without `steps` and `epochs`, the claim's length is the log's.
+///
+/// The report's `epsilon` is the one that holds: the claim's if the log agrees with it, else that
+/// of the log's own batches without amplification. The claim's is the detail `claimed_epsilon`,
+/// unless a published figure is given here, which is then checked too.
+Report audit_trace(const std::filesystem::path& path, const Sampling& sampling,
+                   const PlanOptions& claim, std::optional<double> claimed_epsilon = {});
 
 /// A canary that a fair coin put into the training data or left out, and an attack's score for it.
 /// A higher score should mean "more likely included".
@@ -50,5 +61,7 @@ struct ScoreAudit {
 /// The one-run bound of Steinke, Nasr and Jagielski (arXiv 2305.08846). The order of the canaries
 /// does not matter. Throws std::invalid_argument if no fair coin could have included them.
 ScoreAudit audit_scores(std::span<const CanaryScore> canaries, const ScoreAuditOptions& options);
+/// The same for a CSV file with the columns included and score.
+ScoreAudit audit_scores(const std::filesystem::path& path, const ScoreAuditOptions& options);
 
 }  // namespace shoal

@@ -82,6 +82,8 @@ class Shard {
   void set_epoch(std::int64_t epoch);
   /// The ranks that hold a copy of `part`, its first owner first.
   std::vector<int> holders_of(int part) const;
+  /// The rank that owns each part.
+  const std::vector<int>& owners() const { return owners_; }
   /// Makes `new_owner`, which must hold `part`, its owner. Every rank must make the same call.
   void hand_over(int part, int new_owner);
 

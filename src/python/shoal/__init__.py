@@ -22,18 +22,27 @@ from shoal._privacy import BallsInBins as BallsInBins
 from shoal._privacy import Finding as Finding
 from shoal._privacy import FixedSize as FixedSize
 from shoal._privacy import Key as Key
+from shoal._privacy import PartitionCheck as PartitionCheck
+from shoal._privacy import PartitionPart as PartitionPart
 from shoal._privacy import Plan as Plan
 from shoal._privacy import Poisson as Poisson
 from shoal._privacy import PrivacyCurve as PrivacyCurve
 from shoal._privacy import PrivacyEvent as PrivacyEvent
 from shoal._privacy import Report as Report
 from shoal._privacy import Sampler as Sampler
+from shoal._privacy import ScoreAudit as ScoreAudit
+from shoal._privacy import Shard as Shard
+from shoal._privacy import ShardStatistics as ShardStatistics
 from shoal._privacy import Shuffle as Shuffle
 from shoal._privacy import TruncatedPoisson as TruncatedPoisson
 from shoal._privacy import audit_ledger as audit_ledger
+from shoal._privacy import audit_scores as audit_scores
+from shoal._privacy import audit_trace as audit_trace
 from shoal._privacy import calibrate as calibrate
 from shoal._privacy import epsilon_lower_bound as epsilon_lower_bound
 from shoal._privacy import report_ledger as report_ledger
+from shoal._shards import ShardView as ShardView
+from shoal._shards import check_partition as check_partition
 
 __version__ = _privacy.version
 
@@ -48,6 +57,7 @@ _ON_FIRST_USE = {
     "Unprotected": "_training",
     "check_replicas": "_training",
     "language_model_loss": "_losses",
+    "record_trace": "_trace",
     "replace_batch_norm": "_batch_norm",
 }
 
@@ -55,6 +65,7 @@ if TYPE_CHECKING:
     from shoal._batch_norm import replace_batch_norm as replace_batch_norm
     from shoal._engine import Engine as Engine
     from shoal._losses import language_model_loss as language_model_loss
+    from shoal._trace import record_trace as record_trace
     from shoal._training import AdaptiveClipping as AdaptiveClipping
     from shoal._training import BatchMemoryManager as BatchMemoryManager
     from shoal._training import Mechanism as Mechanism

@@ -13,9 +13,22 @@ void bind_sampler(py::module_& module);
 void bind_accounting(py::module_& module);
 void bind_plan(py::module_& module);
 void bind_report(py::module_& module);
+void bind_shard(py::module_& module);
+void bind_audit(py::module_& module);
 
 // Fills in what is left out from torch.distributed's default group, if there is one. Processes
 // that were spawned by hand have a group, but none of a launcher's variables.
 void default_to_process_group(std::optional<int>& rank, std::optional<int>& world_size);
+
+// From a sequence, an array or a tensor. Anything else is a TypeError that states `rule`.
+template <typename Number>
+std::vector<Number> list_of(const py::object& values, const char* rule) {
+  try {
+    return (py::hasattr(values, "tolist") ? values.attr("tolist")() : values)
+        .cast<std::vector<Number>>();
+  } catch (const py::cast_error&) {
+    throw py::type_error(std::string(rule) + ", in a flat list, array or tensor");
+  }
+}
 
 }  // namespace shoal::python

@@ -39,6 +39,8 @@ PYBIND11_MODULE(_privacy, module) {
   bind_accounting(module);
   bind_plan(module);
   bind_report(module);
+  bind_shard(module);
+  bind_audit(module);
 }
 
 }  // namespace shoal::python

@@ -33,6 +33,7 @@ PYBIND11_MODULE(_training, module) {
   py::register_local_exception_translator(translate_training_errors);
 
   bind_world(module);
+  bind_partition(module);
   bind_engine(module);
   bind_mechanism(module);
 }

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "privacy/accounting/figures.h"
+#include "privacy/audit/readers.h"
+#include "privacy/audit/trace_checks.h"
+#include "shoal/privacy/audit.h"
+
+namespace shoal {
+namespace {
+
+using detail::require;
+using detail::text;
+
+// The trace under one reading of where its steps start.
+struct Reading {
+  detail::TraceSummary summary;
+  detail::Findings findings;
+};
+
+double chance_of_empty_step(const Sampling& sampling) {
+  if (std::holds_alternative<Shuffle>(sampling) || std::holds_alternative<FixedSize>(sampling)) {
+    return 0;
+  }
+  return std::exp(static_cast<double>(dataset_size(sampling)) *
+                  std::log1p(-detail::drawing_rate(sampling)));
+}
+
+Reading read_from(std::int32_t origin, detail::Trace& trace, const Sampling& sampling,
+                  std::optional<std::int64_t> claimed_steps) {
+  const std::int64_t logged = trace.last_step + 1 - origin;
+  const std::int64_t claimed = claimed_steps.value_or(logged);
+  Reading reading{detail::summarize(trace.rows, sampling, origin, std::max(logged, claimed))};
+  reading.findings = detail::check_trace(reading.summary);
+  // A log cannot show empty steps at its end, so it may fall short by chance.
+  if (logged > claimed ||
+      std::pow(chance_of_empty_step(sampling), claimed - logged) < detail::kTestLevel) {
+    reading.findings.add("steps", "the log has ", logged, " steps, and the claim ", claimed);
+  }
+  return reading;
+}
+
+// A log without a step 0 counts from 1, or began with an empty batch. The likelier reading is
+// taken, unless only the other one fits the claim.
+Reading best_reading(detail::Trace& trace, const Sampling& sampling,
+                     std::optional<std::int64_t> claimed_steps) {
+  const double empty = chance_of_empty_step(sampling);
+  const bool from_one = trace.first_step > 0 && (empty < 0.05 || claimed_steps == trace.last_step);
+  Reading reading = read_from(from_one ? 1 : 0, trace, sampling, claimed_steps);
+  if (!reading.findings.list().empty() && trace.first_step > 0 && empty > 1e-9) {
+    Reading other = read_from(from_one ? 0 : 1, trace, sampling, claimed_steps);
+    if (other.findings.list().empty()) {
+      return other;
+    }
+  }
+  return reading;
+}
+
+// Given its batches, a run is one Gaussian mechanism for each record.
+void withdraw_amplification(Report& report, const Plan& plan, const detail::Trace& trace,
+                            std::int32_t origin) {
+  const bool constant = plan.noise_schedule().empty() || plan.noise_multiplier() == 0;
+  const double exposure = detail::largest_exposure(trace.rows, [&](std::int32_t step) {
+    return constant
+               ? 1
+               : std::pow(plan.noise_multiplier() / plan.noise_multiplier_at(step - origin), 2);
+  });
+  const Adjacency adjacency =
+      plan.adjacency() == Adjacency::replace_one ? Adjacency::replace_one : Adjacency::zero_out;
+  const double mu = exposure == 0 ? 0 : std::sqrt(exposure) / plan.noise_multiplier();
+  report.nominal_epsilon = report.epsilon;
+  report.epsilon = report.planned_epsilon =
+      mu == 0 ? 0 : PrivacyCurve({{Poisson{1, 1}, {{1 / mu, 1}}}}, adjacency).epsilon(plan.delta());
+  report.adjacency = name_of(adjacency);
+  report.accountant = name_of(Accountant::pld);
+  report.epsilon_lower_bound.reset();
+  report.plan.reset();
+  std::erase_if(report.assumptions, [](const std::string& assumption) {
+    return assumption.starts_with("Batches are drawn") ||
+           assumption.starts_with("No index is used");
+  });
+  report.assumptions.push_back(text(
+      "The log contradicts the claimed sampler, so no amplification is credited: the run counts "
+      "as a Gaussian mechanism with mu = ",
+      mu, adjacency == Adjacency::replace_one ? ", doubled for replace_one" : "",
+      ". The order of the records did not depend on their contents."));
+}
+
+void add_warnings(Report& report, const detail::TraceSummary& trace, bool steps_claimed) {
+  if (!steps_claimed && chance_of_empty_step(trace.sampling) > 1e-3) {
+    report.warnings.emplace_back(
+        "empty batches are likely here, and a log may not show those at its ends. State the "
+        "number of steps, or epsilon may cover too few.");
+  }
+  if (std::holds_alternative<Shuffle>(trace.sampling) && report.findings->empty()) {
+    detail::Findings order;
+    detail::check_neighbouring_records(trace, 0, "order", order);
+    for (const Finding& finding : order.list()) {
+      report.warnings.push_back(
+          text("the order does not look shuffled: ", finding.message,
+               ". Epsilon still holds, unless the records are sorted by their contents."));
+    }
+  }
+}
+
+}  // namespace
+
+Report audit_trace(const std::filesystem::path& path, const Sampling& sampling,
+                   const PlanOptions& claim, std::optional<double> claimed_epsilon) {
+  validate(sampling);
+  require(batch_size(sampling) <= detail::kMaxRows, "a trace has at most ", detail::kMaxRows,
+          " rows, so batch_size cannot be ", batch_size(sampling));
+  require(std::isfinite(claimed_epsilon.value_or(0)) && claimed_epsilon.value_or(0) >= 0,
+          "claimed_epsilon must be finite and at least 0, got ", claimed_epsilon.value_or(0));
+  const bool steps_claimed = claim.steps || claim.epochs;
+  std::optional<Plan> plan = steps_claimed ? std::optional(Plan(sampling, claim)) : std::nullopt;
+
+  detail::LineReader lines(path);
+  detail::Trace trace = detail::read_trace(lines);
+  const auto [summary, findings] =
+      best_reading(trace, sampling, plan ? std::optional(plan->steps()) : std::nullopt);
+  if (!plan) {
+    PlanOptions whole_log = claim;
+    whole_log.steps = summary.steps;
+    plan.emplace(sampling, whole_log);
+  }
+
+  Report report = make_report(*plan, plan->steps());
+  report.steps = report.planned_steps = summary.steps;
+  report.findings = findings.list();
+  report.details.push_back({"claimed_epsilon", claimed_epsilon.value_or(report.epsilon)});
+  report.details.push_back({"rows", summary.rows});
+  report.assumptions.emplace_back(
+      "The log is true and complete, and the noise and clipping, which it does not show, were as "
+      "claimed.");
+  report.not_covered.emplace_back(
+      "The log itself. It is secret, like any finding that quotes it: whoever has it knows every "
+      "batch, and gets no amplification. An audit can refute a claim but never prove it.");
+  if (!findings.list().empty()) {
+    withdraw_amplification(report, *plan, trace, summary.origin);
+    // A log that was cut short must not make the run look cheaper than claimed.
+    const bool cut_short = trace.last_step + 1 - summary.origin < plan->steps();
+    if (cut_short && *report.nominal_epsilon > report.epsilon) {
+      report.epsilon = report.planned_epsilon = *report.nominal_epsilon;
+    }
+  }
+  add_warnings(report, summary, steps_claimed);
+  if (report.epsilon > claimed_epsilon.value_or(std::numeric_limits<double>::infinity())) {
+    report.findings->push_back(
+        {"claimed_epsilon", text("the claimed epsilon of ", *claimed_epsilon, " is below the ",
+                                 accounting::rounded_up(report.epsilon), " that holds")});
+  }
+  return report;
+}
+
+}  // namespace shoal

@@ -1,0 +1,85 @@
+#include "shoal/privacy/audit.h"
+
+#include "privacy/validate.h"
+#include "src/python/bindings/privacy/bindings.h"
+
+namespace shoal::python {
+namespace {
+
+constexpr const char* kAuditTraceDoc =
+    R"(Holds a log of which records were in which step against the claim that sampling drew them.
+
+The log is CSV (step, index and optionally rank) or JSON Lines, as record_trace() writes it. The
+claim's arguments are Plan's, and its length is by default the log's. The report has findings, the
+epsilon that holds, and details['claimed_epsilon']. An audit can refute a claim but never prove it.)";
+
+Report audit_python_trace(const std::filesystem::path& path, const Sampling& sampling, double delta,
+                          double noise_multiplier, std::optional<std::int64_t> steps,
+                          std::optional<double> epochs, const std::optional<std::string>& adjacency,
+                          const std::string& unit, const std::vector<double>& noise_schedule,
+                          const std::string& accountant, std::optional<double> claimed_epsilon) {
+  return audit_trace(
+      path, sampling,
+      {.delta = delta,
+       .steps = steps,
+       .epochs = epochs,
+       .noise_multiplier = noise_multiplier,
+       .adjacency = adjacency ? std::optional(parse_adjacency(*adjacency)) : std::nullopt,
+       .unit = unit,
+       .noise_schedule = noise_schedule,
+       .accountant = parse_accountant(accountant)},
+      claimed_epsilon);
+}
+
+ScoreAudit audit_python_scores(const py::object& included, const py::object& scores, double delta,
+                               double confidence, std::optional<double> claimed_epsilon) {
+  const auto coins = list_of<double>(included, "included must be booleans");
+  const auto values = list_of<double>(scores, "scores must be numbers");
+  detail::require(coins.size() == values.size(), "included has ", coins.size(),
+                  " entries and scores has ", values.size(), "; give one of each for every canary");
+  std::vector<CanaryScore> canaries(coins.size());
+  for (std::size_t i = 0; i < coins.size(); ++i) {
+    detail::require(coins[i] == 0 || coins[i] == 1, "included must be 1 or 0, got ", coins[i]);
+    canaries[i] = {coins[i] == 1, values[i]};
+  }
+  return without_gil([&] { return audit_scores(canaries, {delta, confidence, claimed_epsilon}); });
+}
+
+}  // namespace
+
+void bind_audit(py::module_& module) {
+  module.def("audit_trace", &audit_python_trace, "path"_a, "sampling"_a, py::kw_only(), "delta"_a,
+             "noise_multiplier"_a, "steps"_a = py::none(), "epochs"_a = py::none(),
+             "adjacency"_a = py::none(), "unit"_a = "record", "noise_schedule"_a = py::tuple(),
+             "accountant"_a = "pld", "claimed_epsilon"_a = py::none(), ReleaseGil(),
+             kAuditTraceDoc);
+
+  py::class_<ScoreAudit>(module, "ScoreAudit", "What canaries show. str() gives it in words.")
+      .def_readonly("epsilon_lower_bound", &ScoreAudit::epsilon_lower_bound,
+                    "With the stated confidence, the run's epsilon at delta is at least this.")
+      .def_readonly("delta", &ScoreAudit::delta)
+      .def_readonly("confidence", &ScoreAudit::confidence)
+      .def_readonly("claimed_epsilon", &ScoreAudit::claimed_epsilon)
+      .def_readonly("canaries", &ScoreAudit::canaries)
+      .def_readonly("included", &ScoreAudit::included)
+      .def_readonly("guesses", &ScoreAudit::guesses, "Of the threshold that gave the bound.")
+      .def_readonly("correct_guesses", &ScoreAudit::correct_guesses)
+      .def_readonly("thresholds_tried", &ScoreAudit::thresholds_tried)
+      .def_readonly("findings", &ScoreAudit::findings, "Not empty if the claim is refuted.")
+      .def("to_json", &ScoreAudit::to_json, "One JSON object.")
+      .def("__str__", &ScoreAudit::to_text);
+  module.def(
+      "audit_scores",
+      [](const std::filesystem::path& path, double delta, double confidence,
+         std::optional<double> claimed_epsilon) {
+        return audit_scores(path, {delta, confidence, claimed_epsilon});
+      },
+      "path"_a, py::kw_only(), "delta"_a, "confidence"_a = 0.95, "claimed_epsilon"_a = py::none(),
+      ReleaseGil(),
+      "A lower bound on epsilon from a CSV file with the columns included and score.");
+  module.def("audit_scores", &audit_python_scores, "included"_a, "scores"_a, py::kw_only(),
+             "delta"_a, "confidence"_a = 0.95, "claimed_epsilon"_a = py::none(),
+             "The same from two sequences. A fair coin must have included each canary.");
+}
+
+}  // namespace shoal::python
