@@ -1,9 +1,8 @@
-#include <cmath>
-#include <iomanip>
-#include <nlohmann/json.hpp>
-#include <sstream>
+#include "privacy/audit/score_report.h"
 
-#include "shoal/privacy/audit.h"
+#include <nlohmann/json.hpp>
+
+#include "privacy/accounting/figures.h"
 
 namespace shoal {
 
@@ -23,25 +22,34 @@ std::string ScoreAudit::to_json() const {
   for (const Finding& finding : findings) {
     json["findings"].push_back({{"kind", finding.kind}, {"message", finding.message}});
   }
-  return json.dump(2);
+  return json.dump();
 }
 
 std::string ScoreAudit::to_text() const {
-  std::ostringstream out;
-  out << "Lower bound on epsilon: " << std::floor(epsilon_lower_bound * 1000) / 1000
-      << " at delta = " << delta << ", with confidence " << confidence << '\n'
-      << "Canaries: " << canaries << ", of which " << included << " were included\n"
-      << "Best of " << thresholds_tried << " thresholds: " << correct_guesses << " of " << guesses
-      << " guesses right\n";
-  for (const Finding& finding : findings) {
-    out << "Finding (" << finding.kind << "): " << finding.message << '\n';
+  return detail::report_on_scores(*this).to_text();
+}
+
+Report detail::report_on_scores(const ScoreAudit& audit) {
+  Report report;
+  report.delta = audit.delta;
+  report.details = {{"epsilon_lower_bound", audit.epsilon_lower_bound},
+                    {"at_delta", accounting::exactly(audit.delta)},
+                    {"confidence", accounting::exactly(audit.confidence)},
+                    {"canaries", audit.canaries},
+                    {"included", audit.included},
+                    {"guesses", audit.guesses},
+                    {"correct_guesses", audit.correct_guesses},
+                    {"thresholds_tried", audit.thresholds_tried}};
+  if (audit.claimed_epsilon) {
+    report.details.push_back({"claimed_epsilon", accounting::exactly(*audit.claimed_epsilon)});
   }
-  if (claimed_epsilon && findings.empty()) {
-    out << "The claimed epsilon of " << *claimed_epsilon << " is not refuted.\n";
-  }
-  out << "The bound assumes that a fair coin included each canary, and that the scores were\n"
-         "computed without knowing which. An audit can refute a claim but never prove it.\n";
-  return out.str();
+  report.findings = audit.findings;
+  report.assumptions = {
+      "A fair coin included each canary, or left it out in the way that the claim's adjacency "
+      "says.",
+      "The scores were computed without knowing the coins."};
+  report.not_covered = {"Stronger attacks. An audit can refute a claim but never prove it."};
+  return report;
 }
 
 }  // namespace shoal

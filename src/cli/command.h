@@ -57,5 +57,7 @@ Command account_command();
 Command calibrate_command();
 Command report_command();
 Command audit_ledger_command();
+Command audit_trace_command();
+Command audit_scores_command();
 
 }  // namespace shoal::cli

@@ -20,6 +20,8 @@ std::vector<Command> all_commands() {
       calibrate_command(),
       report_command(),
       audit_ledger_command(),
+      audit_trace_command(),
+      audit_scores_command(),
   };
 }
 

@@ -1,0 +1,157 @@
+#include "privacy/audit/readers.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <random>
+#include <sstream>
+
+#include "tests/support/paths.h"
+
+namespace shoal::detail {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using Cases = std::vector<std::pair<std::string, std::string>>;
+
+Trace trace_from(const std::string& bytes) {
+  std::istringstream input(bytes);
+  LineReader lines(input, "log");
+  return read_trace(lines);
+}
+
+std::vector<std::pair<bool, double>> scores_from(const std::string& bytes) {
+  std::istringstream input(bytes);
+  LineReader lines(input, "scores");
+  std::vector<std::pair<bool, double>> pairs;
+  for (const CanaryScore& canary : read_scores(lines)) {
+    pairs.emplace_back(canary.included, canary.score);
+  }
+  return pairs;
+}
+
+std::string utf16(const std::u16string& text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : u'\uFEFF' + text) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
+    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
+  }
+  return bytes;
+}
+
+const std::vector<std::string> kSavedTraces{
+    "step,rank,index\n0,1,12\n2,0,7\n",
+    "\xEF\xBB\xBFstep,rank,index\r\n0,1,12\r\n2,0,7",
+    "step,rank,index\r0,1,12\r2,0,7\r",
+    utf16(u"step\trank\tindex\r\n0\t1\t12\r\n2\t0\t7\r\n", false),
+    utf16(u"step,rank,index\n0,1,12\n2,0,7\n", true),
+    "sep=;\nStep;Rank;Index\n0;1;12,0\n2,00;0;7\n",
+    "Batches of run 4, \"final\"\n\n INDEX , Step ,rank\n12.0, 0, 1\n,,\n\n+7,2,0,\n",
+    "\"\",\"step\",\"note\",\"rank\",\"index\"\n1,\"0\",\"a, "
+    "\"\"b\"\"\nc\",1,12\n2,2,caf\xE9,0,7\n",
+    "# step,rank,index\n0.000000e+00,1.000000e+00,1.200000e+01\n2,0,7\n",
+    "step,rank,index\n0,1,12\n\xEF\xBB\xBFstep,rank,index\n2,0,7\n",
+    "{\"step\":0,\"rank\":1,\"indices\":[12]}\n\n{\"step\":1,\"indices\":[]}\r\n"
+    "{\"Indices\":[7.0],\"more\":{\"step\":[9,null]},\"step\":\"2\"}",
+};
+
+}  // namespace
+
+TEST_CASE("a trace reads the same however it was saved") {
+  for (const std::string& bytes : kSavedTraces) {
+    INFO(bytes);
+    CHECK(trace_from(bytes).rows == std::vector<TraceRow>{{0, 1, 12}, {2, 0, 7}});
+  }
+  CHECK(trace_from("index,step\n5,3").rows == std::vector<TraceRow>{{3, 0, 5}});
+  CHECK(trace_from(R"({"step":4,"indices":[]})").last_step == 4);
+}
+
+TEST_CASE("line endings and UTF-16 characters may straddle the reader's chunks") {
+  for (std::size_t shift = 0; shift < 9; ++shift) {
+    std::u16string text = u"step,index,note" + std::u16string(shift, u' ') + u"\r\n";
+    for (int row = 0; row < 4000; ++row) {
+      text += u"1,22,\U0001F41F\r\n";
+    }
+    CHECK(trace_from(utf16(text, false)).rows == std::vector<TraceRow>(4000, {1, 0, 22}));
+    CHECK_THROWS_WITH(trace_from(utf16(text + u"x,1", false)), ContainsSubstring("line 4002:"));
+  }
+}
+
+TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") {
+  for (const auto& [bytes, message] : Cases{
+           {"", "is empty"},
+           {"step,index\n", "no rows"},
+           {"0,0,5\nstep,rank,index\n1,0,6\n", "line 1: no header"},
+           {"step,index,Index\n", "line 1: the header has more than one"},
+           {"step,index\n0,1\n\n0,x\n", "line 4: index \"x\" is not a whole number"},
+           {"step,index\n0,1.5\n", "line 2: index \"1.5\" is not a whole number"},
+           {"step;index\n0;1.000\n", "line 2: index \"1.000\" is ambiguous"},
+           {"step,index\n0,1.23457E+11\n", "plain digits"},
+           {"step,index\n0,99999999999999999999\n", "below 2^63"},
+           {"step,index\n0,1,234\n", "line 2: the row has 3 cells"},
+           {"step,index\n0,1\n0,", "line 3: the row has no index"},
+           {"step,index\n-1,1\n", "line 2: step must be between"},
+           {"step,index\n3000000000,1\n", "limit"},
+           {"step,index\n0,\"1\n0,2\n", "line 2: a quote is opened"},
+           {"step,index\n0,\x1B[2J\n", "\"?[2J\""},
+           {std::string("s\0t\0", 4), "not text"},
+           {utf16(u"step,index\n0,1\n", false) + 'x', "middle of a UTF-16 character"},
+           {"{\"step\":0,\"indices\":[1]}\n{\"step\":1,\"indices\":[1,", "line 2: the JSON"},
+           {"{\"step\":0,\"indices\":[1]}\n[1]", "line 2: the line has no \"step\""},
+           {R"({"step":0,"index":1})", "no \"indices\""},
+           {R"({"step":0,"step":1,"indices":[]})", "twice"},
+           {R"({"step":0,"indices":[[1]]})", "has a list"},
+           {R"({"step":0,"indices":[0.5]})", "not a whole number"},
+           {R"({"step":null,"indices":[]})", "has null"},
+       }) {
+    CHECK_THROWS_WITH(trace_from(bytes), ContainsSubstring(message));
+  }
+}
+
+TEST_CASE("scores read the same however they were saved") {
+  for (const std::string bytes :
+       {"included,score\n1,1.25\n0,-3\n", "Score;Included\n1,25;TRUE\n\u22123;false\n",
+        "included,score\nyes,\"1,25\"\nno,-3e0\n", "included\tscore\n1.0\t1.250\n0.0\t-3\n"}) {
+    CHECK(scores_from(bytes) == std::vector<std::pair<bool, double>>{{true, 1.25}, {false, -3}});
+  }
+  for (const auto& [bytes, message] : Cases{
+           {"included,score\n1,nan\n", "line 2: score \"nan\" must be a finite number"},
+           {"included,score\n1,--2\n", "finite number"},
+           {"included,score\n2,1\n", "line 2: included \"2\" must be 1 or 0"},
+           {"included,score\n1,0,5\n", "line 2: the row has 3 cells"},
+           {"included;score\n1;0,5\n0;0.5\n", "line 3: score \"0.5\" has another decimal mark"},
+           {"included,score\n0,987\n1,\"1,234\"\n", "line 3: score \"1,234\" is ambiguous"},
+       }) {
+    CHECK_THROWS_WITH(scores_from(bytes), ContainsSubstring(message));
+  }
+}
+
+TEST_CASE("input past a limit is refused before it is read") {
+  const testing::ScratchDirectory scratch;
+  std::ofstream(scratch / "huge.csv") << "step,index\n";
+  std::filesystem::resize_file(scratch / "huge.csv", kMaxInputBytes + 1);
+  CHECK_THROWS_WITH(LineReader(scratch / "huge.csv"), ContainsSubstring("limit of 4 GB"));
+  CHECK_THROWS_WITH(trace_from("step,index\n" + std::string(2'000'000, ',')),
+                    ContainsSubstring("limit of 1 MB"));
+  CHECK_THROWS_AS(LineReader(scratch / ".").next(), FileError);
+}
+
+TEST_CASE("a damaged trace is read or refused, and nothing else") {
+  std::mt19937 random(1);
+  int refused = 0;
+  constexpr int kTrials = 20'000;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::string bytes = kSavedTraces[random() % kSavedTraces.size()];
+    const std::string& donor = kSavedTraces[random() % kSavedTraces.size()];
+    const std::string splice = donor.substr(random() % donor.size()).substr(0, random() % 4);
+    const std::size_t place = random() % bytes.size();
+    bytes.replace(place, random() % 3, splice);
+    try {
+      REQUIRE(trace_from(bytes).first_step >= 0);
+    } catch (const FileError&) {
+      ++refused;
+    }
+  }
+  CHECK((refused > kTrials / 10 && refused < kTrials));
+}
+
+}  // namespace shoal::detail
