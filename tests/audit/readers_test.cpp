@@ -146,7 +146,8 @@ TEST_CASE("a damaged trace is read or refused, and nothing else") {
     const std::size_t place = random() % bytes.size();
     bytes.replace(place, random() % 3, splice);
     try {
-      REQUIRE(trace_from(bytes).first_step >= 0);
+      const Trace trace = trace_from(bytes);
+      REQUIRE(trace.first_step >= 0);
     } catch (const FileError&) {
       ++refused;
     }
