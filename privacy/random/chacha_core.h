@@ -63,27 +63,34 @@ SHOAL_HOST_DEVICE void chacha20_block(const std::uint32_t (&key)[8], std::uint64
   }
 }
 
-// How many blocks of the stream the slice touches.
-SHOAL_HOST_DEVICE std::int64_t block_count(const NoiseJob& job) {
-  return (job.offset % kValuesPerBlock + job.count + kValuesPerBlock - 1) / kValuesPerBlock;
+// A task is one block from the first half of a tile, with its partner from the second half.
+inline constexpr int kTasksPerTile = kHalfTile / kWordsPerBlock;
+
+SHOAL_HOST_DEVICE std::int64_t task_count(const NoiseJob& job) {
+  return (job.offset % kTile + job.count + kTile - 1) / kTile * kTasksPerTile;
 }
 
-// Adds noise to, rounds and scales those of the slice's values that lie in its `index`th block.
 template <typename Real>
-SHOAL_HOST_DEVICE void noise_block(Real* values, const NoiseJob& job, std::int64_t index) {
-  const std::int64_t block = job.offset / kValuesPerBlock + index;
-  std::uint64_t words[kValuesPerBlock];
-  chacha20_block(job.key, job.stream, block, words);
-  for (int word = 0; word < kValuesPerBlock; word += 2) {
-    const Point noise =
-        gaussian_pair(words[word], words[word + 1], job.scales.stddev_in_grid_units);
-    for (int half = 0; half < 2; ++half) {
-      const std::int64_t i = block * kValuesPerBlock + word + half - job.offset;
-      if (i >= 0 && i < job.count) {
-        values[i] =
-            static_cast<Real>(noisy_value(values[i], half == 0 ? noise.x : noise.y, job.scales));
-      }
-    }
+SHOAL_HOST_DEVICE void add_within_slice(Real* values, const NoiseJob& job, std::int64_t position,
+                                        double noise) {
+  if (const std::int64_t i = position - job.offset; i >= 0 && i < job.count) {
+    values[i] = static_cast<Real>(noisy_value(values[i], noise, job.scales));
+  }
+}
+
+// Adds noise to, rounds and scales the task's sixteen values.
+template <typename Real>
+SHOAL_HOST_DEVICE void run_task(Real* values, const NoiseJob& job, std::int64_t task) {
+  const std::int64_t start =
+      (job.offset / kTile + task / kTasksPerTile) * kTile + task % kTasksPerTile * kWordsPerBlock;
+  std::uint64_t first[kWordsPerBlock];
+  std::uint64_t second[kWordsPerBlock];
+  chacha20_block(job.key, job.stream, start / kWordsPerBlock, first);
+  chacha20_block(job.key, job.stream, (start + kHalfTile) / kWordsPerBlock, second);
+  for (int i = 0; i < kWordsPerBlock; ++i) {
+    const Point noise = gaussian_pair(first[i], second[i], job.scales.stddev_in_grid_units);
+    add_within_slice(values, job, start + i, noise.x);
+    add_within_slice(values, job, start + i + kHalfTile, noise.y);
   }
 }
 

@@ -14,8 +14,11 @@
 
 namespace shoal::detail {
 
-// Values 2i and 2i + 1 of the noise come from words 2i and 2i + 1 of the stream.
-inline constexpr int kValuesPerBlock = 8;
+// The stream and the noise are cut into tiles. Words i and i + kHalfTile of a tile give its values
+// i and i + kHalfTile, so that vector code never has to move anything between lanes.
+inline constexpr int kWordsPerBlock = 8;
+inline constexpr int kTile = 1024;
+inline constexpr int kHalfTile = kTile / 2;
 
 // A NoiseRequest's numbers, with the grid as the unit.
 struct NoiseScales {
@@ -27,6 +30,12 @@ struct NoiseScales {
 struct Point {
   double x;
   double y;
+};
+
+// A number in (0, 1], as (1 - s) / (1 + s) / 2^halvings with |s| < 0.172.
+struct ReducedUniform {
+  double halvings;
+  double s;
 };
 
 namespace core {
@@ -55,19 +64,13 @@ SHOAL_HOST_DEVICE double polynomial([[maybe_unused]] double x, double first, Res
   }
 }
 
-// -2 ln(u) for a normal u in (0, 1], to double precision.
-SHOAL_HOST_DEVICE double minus_twice_log(double u) {
+SHOAL_HOST_DEVICE ReducedUniform reduce(double uniform) {
   constexpr std::uint64_t kOne = 0x3FF0000000000000;
   constexpr std::uint64_t kRootOfHalf = 0x3FE6A09E667F3BCD;
-  constexpr double kLog2 = 0.6931471805599453;
-  // u = m / 2^halvings, with m between the roots of 1/2 and 2.
-  const std::uint64_t shifted = cast_bits<std::uint64_t>(u) + (kOne - kRootOfHalf);
-  const double halvings = (0x1p52 + 1023) - make_double(52, shifted >> 52);
+  // uniform = m / 2^halvings, with m between the roots of 1/2 and 2.
+  const std::uint64_t shifted = cast_bits<std::uint64_t>(uniform) + (kOne - kRootOfHalf);
   const auto m = cast_bits<double>((shifted & kMantissa) + kRootOfHalf);
-  // -2 ln(m) = 4 atanh(s), by its Taylor series.
-  const double s = (1 - m) / (1 + m);
-  return 2 * kLog2 * halvings + s * polynomial(s * s, 4.0, 4.0 / 3, 4.0 / 5, 4.0 / 7, 4.0 / 9,
-                                               4.0 / 11, 4.0 / 13, 4.0 / 15, 4.0 / 17, 4.0 / 19);
+  return {(0x1p52 + 1023) - make_double(52, shifted >> 52), (1 - m) / (1 + m)};
 }
 
 // (cos, sin) of an angle within pi/4 of 0, by their Taylor series, to double precision.
@@ -83,11 +86,19 @@ SHOAL_HOST_DEVICE Point on_circle(double angle) {
 
 // Box-Muller turns two words into two normal values. The radius takes 74 bits: all of `first`, and
 // bits 52 to 61 of `second`. So it reaches 10.19, where 53 bits would stop at 8.6.
-SHOAL_HOST_DEVICE double squared_gaussian_radius(std::uint64_t first, std::uint64_t second) {
+SHOAL_HOST_DEVICE ReducedUniform uniform_for_radius(std::uint64_t first, std::uint64_t second) {
   const std::uint64_t low_bits = (first & 0xFFF) | (second >> 40 & 0x3FF000);
   const double high = core::make_double(0, first >> 12) - 1;
   const double low = core::make_double(-22, low_bits) - (0x1p-22 - 0x1p-75);
-  return core::minus_twice_log(high + low);
+  return core::reduce(high + low);
+}
+
+// The root of -2 ln(u) = 2 ln(2) halvings + 4 atanh(s), by its Taylor series, to double precision.
+SHOAL_HOST_DEVICE double gaussian_radius(ReducedUniform u) {
+  constexpr double kLog2 = 0.6931471805599453;
+  return sqrt(2 * kLog2 * u.halvings + u.s * core::polynomial(u.s * u.s, 4.0, 4.0 / 3, 4.0 / 5,
+                                                              4.0 / 7, 4.0 / 9, 4.0 / 11, 4.0 / 13,
+                                                              4.0 / 15, 4.0 / 17, 4.0 / 19));
 }
 
 // The direction takes the other 54 bits of `second`: 52 for an angle in a quarter of the circle,
@@ -105,7 +116,7 @@ SHOAL_HOST_DEVICE Point uniform_direction(std::uint64_t second) {
 
 // Two independent normal values of the given deviation.
 SHOAL_HOST_DEVICE Point gaussian_pair(std::uint64_t first, std::uint64_t second, double stddev) {
-  const double radius = stddev * sqrt(squared_gaussian_radius(first, second));
+  const double radius = stddev * gaussian_radius(uniform_for_radius(first, second));
   const Point direction = uniform_direction(second);
   return {radius * direction.x, radius * direction.y};
 }

@@ -17,14 +17,12 @@ namespace {
 
 constexpr int kGridBitsBelowStddev = 16;
 
-// Noise is always made a whole chunk at a time, by the same instructions, so a value cannot depend
-// on where a slice ends. A chunk stays in the first-level cache.
-constexpr std::size_t kChunk = 1024;
-
+// Noise is always made a whole tile at a time, by the same instructions, so a value cannot depend
+// on where a slice ends. A tile stays in the first-level cache.
 struct alignas(64) Workspace {
-  std::array<std::uint64_t, kChunk> words;
-  std::array<double, kChunk / 2> squared_radii;
-  std::array<double, kChunk> noise;
+  std::array<std::uint64_t, kTile> words;
+  // Until the last loop of draw_tile(), it holds that function's partial results.
+  std::array<double, kTile> noise;
 
   ~Workspace() { wipe(this, sizeof(*this)); }
 };
@@ -36,17 +34,22 @@ NoiseScales noise_scales(const NoiseRequest& request) {
           .scaled_grid = grid * request.scale};
 }
 
-// gaussian_pair() in two loops: one would be too long a chain for the processor to overlap rounds.
-[[gnu::always_inline]] inline void draw_chunk(Workspace& work, double stddev) {
-  for (std::size_t pair = 0; pair < kChunk / 2; ++pair) {
-    work.squared_radii[pair] =
-        squared_gaussian_radius(work.words[2 * pair], work.words[2 * pair + 1]);
+// gaussian_pair() in three loops: one would be too long a chain for the processor to overlap
+// rounds.
+[[gnu::always_inline]] inline void draw_tile(Workspace& work, double stddev) {
+  auto& [words, noise] = work;
+  for (std::size_t i = 0; i < kHalfTile; ++i) {
+    const ReducedUniform uniform = uniform_for_radius(words[i], words[i + kHalfTile]);
+    noise[i] = uniform.halvings;
+    noise[i + kHalfTile] = uniform.s;
   }
-  for (std::size_t pair = 0; pair < kChunk / 2; ++pair) {
-    const double radius = stddev * std::sqrt(work.squared_radii[pair]);
-    const Point direction = uniform_direction(work.words[2 * pair + 1]);
-    work.noise[2 * pair] = radius * direction.x;
-    work.noise[2 * pair + 1] = radius * direction.y;
+  for (std::size_t i = 0; i < kHalfTile; ++i) {
+    noise[i] = stddev * gaussian_radius({noise[i], noise[i + kHalfTile]});
+  }
+  for (std::size_t i = 0; i < kHalfTile; ++i) {
+    const Point direction = uniform_direction(words[i + kHalfTile]);
+    noise[i + kHalfTile] = noise[i] * direction.y;
+    noise[i] *= direction.x;
   }
 }
 
@@ -55,13 +58,13 @@ template <typename Real>
 [[gnu::always_inline]] inline void noise_slice(std::span<Real> values, const Key& key,
                                                const NoiseRequest& request) {
   const NoiseScales scales = noise_scales(request);
-  KeyStream stream(key, request.step, request.offset / kValuesPerBlock);
+  KeyStream stream(key, request.step, request.offset / kTile * (kTile / kWordsPerBlock));
   Workspace work;
-  std::size_t skipped = request.offset % kValuesPerBlock;
+  std::size_t skipped = request.offset % kTile;
   while (!values.empty()) {
     stream.fill(work.words);
-    draw_chunk(work, scales.stddev_in_grid_units);
-    const std::size_t count = std::min(values.size(), kChunk - skipped);
+    draw_tile(work, scales.stddev_in_grid_units);
+    const std::size_t count = std::min(values.size(), kTile - skipped);
     for (std::size_t i = 0; i < count; ++i) {
       values[i] = static_cast<Real>(noisy_value(values[i], work.noise[skipped + i], scales));
     }

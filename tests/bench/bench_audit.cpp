@@ -67,7 +67,8 @@ int main() {  // NOLINT(bugprone-exception-escape)
   time_files(1'000'000);
   time_files(10'000'000);
   constexpr int kLogs = 21'000;
-  constexpr std::array kNames{"poisson", "truncated_poisson", "fixed_size", "shuffle", "balls_in_bins"};
+  constexpr std::array kNames{"poisson", "truncated_poisson", "fixed_size", "shuffle",
+                              "balls_in_bins"};
   for (std::size_t sampler = 0; sampler < kNames.size(); ++sampler) {
     std::printf("%-18s %d false alarms in %d honest logs\n", kNames[sampler],
                 testing::false_alarms(sampler, kLogs), kLogs);

@@ -33,15 +33,15 @@ void compare(std::int64_t count) {
   std::vector<std::uint64_t> words(1024);
 
   // In place, which spares torch.randn the allocation.
-  std::vector<Contender> contenders{
-      {"torch.randn", [&] { values.normal_(); }},
-      {"shoal", [&] { noise.add_to(values, request); }},
-      {"  one thread, ChaCha20 alone", [&] {
-         KeyStream stream(key, 0);
-         for (std::int64_t done = 0; done < count; done += std::ssize(words)) {
-           stream.fill(words);
-         }
-       }}};
+  std::vector<Contender> contenders{{"torch.randn", [&] { values.normal_(); }},
+                                    {"shoal", [&] { noise.add_to(values, request); }},
+                                    {"  one thread, ChaCha20 alone", [&] {
+                                       KeyStream stream(key, 0);
+                                       for (std::int64_t done = 0; done < count;
+                                            done += std::ssize(words)) {
+                                         stream.fill(words);
+                                       }
+                                     }}};
   for (const VectorLevel level : supported_vector_levels()) {
     constexpr std::array kNames{"portable", "AVX2", "AVX-512"};
     contenders.push_back({std::string("  one thread, ") + kNames.at(static_cast<int>(level)),
@@ -57,7 +57,8 @@ void compare(std::int64_t count) {
               "quartiles", "ratio");
   const auto quartile = [count](Contender& contender, std::size_t which) {
     std::ranges::sort(contender.seconds);
-    return contender.seconds[contender.seconds.size() * which / 4] * 1e9 / static_cast<double>(count);
+    return contender.seconds[contender.seconds.size() * which / 4] * 1e9 /
+           static_cast<double>(count);
   };
   for (Contender& contender : contenders) {
     std::printf("%-30s %9.2f %8.2f %6.2f %7.2f\n", contender.name.c_str(), quartile(contender, 2),

@@ -77,12 +77,13 @@ TEST_CASE("the far tail, which no sample reaches, follows the exact transform") 
     worst = std::max(worst, static_cast<double>(std::hypot(found.x - x, found.y - y)));
   }
   CHECK(worst < 1e-13);
-  CHECK(std::abs(squared_gaussian_radius(0, 0) - 150 * std::numbers::ln2) < 1e-12);
-  CHECK(squared_gaussian_radius(UINT64_MAX, UINT64_MAX) == 0);
+  CHECK(std::abs(gaussian_radius(uniform_for_radius(0, 0)) - std::sqrt(150 * std::numbers::ln2)) <
+        1e-12);
+  CHECK(gaussian_radius(uniform_for_radius(UINT64_MAX, UINT64_MAX)) == 0);
 }
 
 TEST_CASE("the noise is independent across positions, steps and keys") {
-  constexpr std::size_t kCount = 500'000;
+  constexpr std::size_t kCount = 512'000;
   const std::vector<double> values = noise(kCount, {.stddev = 1});
   for (const std::size_t lag : {1, 2, 4, 8, 64, 512, 1024}) {
     CHECK(correlation(values, std::span(values).subspan(lag)) < 4);
@@ -94,15 +95,17 @@ TEST_CASE("the noise is independent across positions, steps and keys") {
   // The two values of a pair share a radius, which must not tie their sizes together.
   std::vector<double> cells(16);
   const auto quartile = [](double z) { return (z > -0.67449) + (z > 0) + (z > 0.67449); };
-  for (std::size_t i = 0; i < kCount; i += 2) {
-    ++cells[4 * quartile(values[i]) + quartile(values[i + 1])];
+  for (std::size_t i = 0; i < kCount; ++i) {
+    if (i % kTile < kHalfTile) {
+      ++cells[4 * quartile(values[i]) + quartile(values[i + kHalfTile])];
+    }
   }
   CHECK(testing::fits_uniform(cells));
 }
 
 TEST_CASE("every vector level adds, rounds and scales as the reference does") {
   const VectorLevel level = GENERATE(from_range(supported_vector_levels()));
-  constexpr std::size_t kCount = 20'000;
+  constexpr std::size_t kCount = 20'480;
   const NoiseRequest request{.step = 5, .stddev = 0.3, .scale = 1.0 / 3};
   const double grid = 0x1p-18;
   std::vector<std::uint64_t> words(kCount);
@@ -111,8 +114,9 @@ TEST_CASE("every vector level adds, rounds and scales as the reference does") {
   std::vector<double> expected(kCount);
   for (std::size_t i = 0; i < kCount; ++i) {
     values[i] = static_cast<float>(std::sin(i));
-    const auto [x, y] = reference_pair(words[i & ~1UL], words[i | 1]);
-    const long double sum = values[i] + request.stddev * (i % 2 == 0 ? x : y);
+    const std::size_t first = i % kTile < kHalfTile ? i : i - kHalfTile;
+    const auto [x, y] = reference_pair(words[first], words[first + kHalfTile]);
+    const long double sum = values[i] + request.stddev * (i == first ? x : y);
     expected[i] = static_cast<double>(std::rint(sum / grid) * grid) * request.scale;
   }
   std::vector<float> floats(values.begin(), values.end());
@@ -133,8 +137,8 @@ TEST_CASE("the noise does not depend on how the sum is sliced, on the CPU or by 
       const std::int64_t count = std::min(size, 5000 - part.offset);
       add_noise(std::span(on_cpu).subspan(part.offset, count), kKey, part);
       const NoiseJob job = noise_job(kKey, part, count);
-      for (std::int64_t block = 0; block < block_count(job); ++block) {
-        noise_block(by_core.data() + part.offset, job, block);
+      for (std::int64_t task = 0; task < task_count(job); ++task) {
+        run_task(by_core.data() + part.offset, job, task);
       }
     }
     CHECK(on_cpu == expected);
