@@ -56,7 +56,8 @@ std::optional<std::string_view> LineReader::next() {
     return line_;
   }
   while (advance()) {
-    if (!trimmed(line_).empty()) {
+    const std::string_view content = trimmed(line_);
+    if (!content.empty() && !content.starts_with("//") && !content.starts_with("```")) {
       return line_;
     }
   }

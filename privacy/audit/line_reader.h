@@ -25,7 +25,7 @@ class LineReader {
   explicit LineReader(const std::filesystem::path& path);
   LineReader(std::istream& input, std::string name);
 
-  // The next line that is not blank, valid until the next call.
+  // The next line that is not blank, a // comment or a Markdown fence, valid until the next call.
   std::optional<std::string_view> next();
   // Makes next() return the same line again.
   void put_back() { repeat_ = true; }
