@@ -20,4 +20,5 @@
 #include "shoal/privacy/sampling.h"
 #include "shoal/privacy/shard.h"
 #include "shoal/replicas.h"
+#include "shoal/statistics.h"
 #include "shoal/world.h"
