@@ -1,3 +1,5 @@
+#include <map>
+
 #include "privacy/accounting/composition.h"
 #include "privacy/accounting/curve.h"
 #include "privacy/validate.h"
@@ -58,11 +60,11 @@ struct NoiseSearch {
 
 }  // namespace
 
-double calibrate(const PrivacyEvent& event, Adjacency adjacency, double epsilon, double delta,
-                 Accountant accountant) {
+accounting::Calibration accounting::calibrated(const Workload& workload, Accountant accountant,
+                                               double epsilon, double delta) {
   detail::require_positive("epsilon", epsilon);
-  accounting::require_delta(delta);
-  const auto workload = accounting::Workload::of({event}, adjacency);
+  require_delta(delta);
+
   require_applies(accountant, workload);
   detail::require(!workload.releases.empty(),
                   "there is no noise to calibrate for 0 steps; give at least one step");
@@ -70,26 +72,33 @@ double calibrate(const PrivacyEvent& event, Adjacency adjacency, double epsilon,
                   "no factor makes up for a noise multiplier of 0; give every step some noise");
 
   double least = kInfinity;
-  for (const accounting::Releases& releases : workload.releases) {
+  for (const Releases& releases : workload.releases) {
     least = std::min(least, releases.stages.front().noise_multiplier);
   }
   const auto factor_at = [&](double at) { return std::exp(at) / least; };
+  std::map<double, Figure> seen;
   const auto excess_with = [&](double resolution) {
     return [&, resolution](double at) {
-      const auto figure = epsilon_of(workload.scaled(factor_at(at)), accountant, delta, resolution);
-      return std::log(figure.epsilon) - std::log(epsilon);
+      seen[at] = epsilon_of(workload.scaled(factor_at(at)), accountant, delta, resolution);
+      return std::log(seen[at].epsilon) - std::log(epsilon);
     };
   };
   NoiseSearch search;
-  double found = search.run(excess_with(accounting::kRoughResolution), 4e-3, 24);
+  double found = search.run(excess_with(kRoughResolution), 4e-3, 20);
   if (std::isfinite(found)) {
     search.at = found;
     search.stride = 0.1;
-    found = search.run(excess_with(1), 1e-4, 4);
+    found = search.run(excess_with(1), 1e-4, 3);
   }
   detail::require(std::isfinite(factor_at(found)), "no finite noise multiplier reaches epsilon ",
                   epsilon, " at delta ", delta, "; raise one of them");
-  return factor_at(found);
+  return {factor_at(found), seen.at(found)};
+}
+
+double calibrate(const PrivacyEvent& event, Adjacency adjacency, double epsilon, double delta,
+                 Accountant accountant) {
+  return calibrated(accounting::Workload::of({event}, adjacency), accountant, epsilon, delta)
+      .factor;
 }
 
 }  // namespace shoal

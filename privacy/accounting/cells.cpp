@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
+
 #include <utility>
 
 namespace shoal::accounting {
@@ -85,30 +85,29 @@ void Cells::add(const Law& law) {
 
 void Cells::add_sum(const Law& first, const Law& second) {
   lost_ += first.lost + second.lost * (1 - first.lost);
-  const auto add_shifted = [&](std::span<const Atom> atoms, double shift, double weight) {
-    if (atoms.empty()) {
-      return;
-    }
-    const auto above = std::lower_bound(edges_.begin() + 1, edges_.end(), atoms[0].value + shift);
-    auto cell = static_cast<std::size_t>(above - edges_.begin()) - 1;
-    for (const Atom& atom : atoms) {
-      const double value = atom.value + shift;
+  const bool same = &first == &second;
+  // Each partner's cell only rises from one atom to the next, and the partners do not wait for
+  // each other.
+  std::vector<std::size_t> cell_of(second.atoms.size());
+  for (std::size_t i = 0; i < first.atoms.size(); ++i) {
+    const double shift = first.atoms[i].value;
+    const double weight = first.atoms[i].mass;
+    const auto add_pair = [&](std::size_t j, double factor) {
+      const double value = second.atoms[j].value + shift;
+      std::size_t cell = cell_of[j];
       cell += static_cast<std::size_t>(value > edges_[cell + 1]);  // Too erratic for a branch.
       while (value > edges_[cell + 1]) {
         ++cell;
       }
-      const double mass = atom.mass * weight;
+      cell_of[j] = cell;
+      const double mass = second.atoms[j].mass * factor;
       add_to_cell(cell, mass, mass * excess_at(value - edges_[cell]));
+    };
+    for (std::size_t j = 0; j < (same ? i : cell_of.size()); ++j) {
+      add_pair(j, same ? 2 * weight : weight);
     }
-  };
-  const std::span<const Atom> others = second.atoms;
-  for (std::size_t i = 0; i < first.atoms.size(); ++i) {
-    const auto [value, mass] = first.atoms[i];
-    if (&first == &second) {
-      add_shifted(others.first(i), value, 2 * mass);
-      add_shifted(others.subspan(i, 1), value, mass);
-    } else {
-      add_shifted(others, value, mass);
+    if (same) {
+      add_pair(i, weight);
     }
   }
 }

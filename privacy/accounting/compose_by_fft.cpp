@@ -12,7 +12,7 @@ namespace {
 using Complex = std::complex<double>;
 
 constexpr double kMostPoints = 1 << 19;
-constexpr double kMostPointsInAll = 1 << 23;
+constexpr double kMostWork = 1.2e7;  // in points transformed; a point of a step's law costs several
 
 // Leaves out the recovery from NaN that makes std::complex's product slow.
 Complex times(Complex a, Complex b) {
@@ -121,10 +121,14 @@ std::optional<Profile> compose_by_fft(const std::vector<Term>& terms, const Cumu
   for (const Term& term : terms) {
     steps += static_cast<double>(term.count);
   }
-  // Each step gains a variance of spacing^2 / 6, and at most half a spacing of mean.
   const double tolerance = 1e-4 / (aim.resolution * aim.resolution);
-  const double wanted = std::max(aim.leeway(guess) * std::sqrt(12 * tolerance / steps),
-                                 2 * tolerance * guess / steps);
+  const double allowed_blur = 2 * tolerance * aim.leeway(guess) * aim.leeway(guess);
+  double wanted = std::sqrt(6 * allowed_blur / steps);
+  for (int i = 0; i < 8;
+       ++i) {  // The blur grows no faster than the square, so this never overshoots.
+    wanted *= std::sqrt(allowed_blur / sketch.blur(wanted));
+  }
+  wanted = std::min(wanted, aim.leeway(guess) * std::sqrt(12 * tolerance) + 2 * tolerance * guess);
   // An engineering margin, about ten times the error that transforms show.
   const double round_off = (10 * steps + 200) * 0x1p-53;
   const auto chernoff = [&](double tilt) { return (sketch(tilt) - std::log(aim.delta)) / tilt; };
@@ -133,31 +137,38 @@ std::optional<Profile> compose_by_fft(const std::vector<Term>& terms, const Cumu
   const double escape = std::max(aim.slack() / 10, 1e-16);
   const Window window(sketch, tilt, escape);
 
-  std::vector<std::pair<double, double>> ranges{window.ends(sketch)};
-  for (const Term& term : terms) {
-    ranges.emplace_back(term.loss.lowest(Aim::kLowSlack / steps),
-                        term.loss.highest(aim.slack() / steps));
+  const auto blurs = [&](double log_scale, double epsilon) {
+    return round_off * std::exp(log_scale - tilt * epsilon) > 10 * tolerance * aim.delta;
+  };
+  if (blurs(0, guess)) {
+    return {};
   }
-  double span = 0;
-  double furthest = 0;
-  for (const auto& [low, high] : ranges) {
+
+  const auto [bottom, top] = window.ends(sketch);
+  double span = top - bottom;
+  double furthest = std::max(-bottom, top);
+  double work = 0;  // times the spacing
+  std::vector<std::pair<double, double>> ranges;
+  for (const Term& term : terms) {
+    const auto [low, high] = ranges.emplace_back(term.loss.lowest(Aim::kLowSlack / steps),
+                                                 term.loss.highest(aim.slack() / steps));
     span = std::max(span, high - low);
     furthest = std::max({furthest, -low, high});
+    work += top - bottom + (high - low) * (3 + 2 * static_cast<double>(term.loss.pairs.size()));
   }
-  const double most_points =
-      aim.resolution * aim.resolution *
-      std::min(kMostPoints, aim.effort * kMostPointsInAll / static_cast<double>(terms.size()));
-  const double spacing = std::max(wanted, span / most_points);
-  // With many terms, a coarser grid here still beats what squaring could afford.
-  const double coarsest = wanted * std::min(8.0, 2 * std::sqrt(static_cast<double>(terms.size())));
-  if (!(spacing <= coarsest && furthest / spacing < 1e12)) {
+  const double most_points = aim.resolution * aim.resolution * kMostPoints;
+  const double most_work = aim.resolution * aim.resolution * aim.effort * kMostWork;
+  const double spacing = std::max({wanted, span / most_points, work / most_work});
+  // With many terms or large losses, a coarser grid here still beats what squaring could afford.
+  const double tolerable = std::min(64.0, 4 * static_cast<double>(terms.size()) + guess / 200);
+  if (!(sketch.blur(spacing) <= tolerable * sketch.blur(wanted) && furthest / spacing < 1e12)) {
     return {};
   }
 
   std::vector<Law> laws;
   Cumulants exact;
   for (std::size_t i = 0; i < terms.size(); ++i) {
-    const auto [low, high] = ranges[i + 1];
+    const auto [low, high] = ranges[i];
     laws.push_back(terms[i].loss.on_grid(even_grid(low, high, spacing)));
     exact.add(laws.back(), terms[i].count);
   }
@@ -183,9 +194,9 @@ std::optional<Profile> compose_by_fft(const std::vector<Term>& terms, const Cumu
     delta += (round_off + escape) * untilt(epsilon);
   }
   const double epsilon = profile.epsilon(aim.delta);
-  const bool blurred = round_off * untilt(epsilon) > 10 * tolerance * aim.delta;
+
   const bool outside = first > 0 && epsilon <= static_cast<double>(first) * spacing;
-  if (std::isinf(epsilon) || blurred || outside) {
+  if (std::isinf(epsilon) || blurs(sum.log_scale, epsilon) || outside) {
     return {};
   }
   return profile;

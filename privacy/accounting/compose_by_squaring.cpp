@@ -6,7 +6,7 @@
 namespace shoal::accounting {
 namespace {
 
-constexpr double kMostAtomPairs = 8e7;
+constexpr double kMostAtomPairs = 4e7;
 
 enum class Side { above, below };
 
@@ -21,7 +21,7 @@ class Squaring {
       work += work_to_repeat(term.count);
     }
     const double affordable = std::sqrt(aim.effort * kMostAtomPairs / work);
-    points_ = std::max(24, static_cast<int>(aim.resolution * std::min(2000.0, affordable)));
+    points_ = std::max(24, static_cast<int>(aim.resolution * std::min(1600.0, affordable)));
   }
 
   Law sum_of(std::size_t first, std::size_t count) const {
@@ -38,27 +38,29 @@ class Squaring {
   }
 
  private:
-  std::vector<double> grid(double low, double high, double centre, double share) const {
-    return sinh_grid(low, high, centre, 2 * leeway_ * std::sqrt(share), points_);
+  std::vector<double> grid(double low, double high, double centre, double width,
+                           double share) const {
+    return sinh_grid(low, high, centre, std::max(width, 2 * leeway_ * std::sqrt(share)), points_);
   }
 
   Law one_step(const StepLoss& loss, double share) const {
     if (side_ == Side::below) {
       const std::vector<Atom>& atoms = loss.law.atoms;
-      Cells cells(grid(atoms.front().value, atoms.back().value, loss.centre(), share),
+      Cells cells(grid(atoms.front().value, atoms.back().value, loss.centre(), 0, share),
                   Values::losses);
       cells.add(loss.law);
       return trimmed(cells.merged(), share);
     }
     const double low = loss.lowest(Aim::kLowSlack * share);
     const double high = loss.highest(aim_.slack() * share);
-    return trimmed(loss.on_grid(grid(low, high, loss.centre(), share)), share);
+    return trimmed(loss.on_grid(grid(low, high, loss.centre(), 0, share)), share);
   }
 
   Law add(const Law& left, const Law& right, double share) const {
     Cells cells(grid(left.atoms.front().value + right.atoms.front().value,
                      left.atoms.back().value + right.atoms.back().value,
-                     left.quantile(0.5) + right.quantile(0.5), share),
+                     left.quantile(0.5) + right.quantile(0.5),
+                     left.quantile(0.75) - left.quantile(0.25), share),
                 Values::losses);
     cells.add_sum(left, right);
     return trimmed(side_ == Side::above ? cells.spread() : cells.merged(), share);

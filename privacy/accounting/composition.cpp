@@ -21,10 +21,10 @@ Cumulants sketch_of(const std::vector<Term>& terms, const Aim& aim) {
 
 void Cumulants::add(const Law& law, std::int64_t count) {
   Part part{.count = static_cast<double>(count)};
-  part.log_atoms.reserve(law.atoms.size());
-  for (const auto& [value, mass] : law.atoms) {
-    if (mass > 0) {
-      part.log_atoms.push_back({value, std::log(mass)});
+  for (const Atom& atom : law.atoms) {
+    if (atom.mass > 0) {
+      part.atoms.push_back(atom);
+      part.log_masses.push_back(std::log(atom.mass));
     }
   }
   lost_ += part.count * law.lost;
@@ -32,16 +32,27 @@ void Cumulants::add(const Law& law, std::int64_t count) {
   parts_.push_back(std::move(part));
 }
 
+double Cumulants::blur(double spacing) const {
+  double total = 0;
+  for (const Part& part : parts_) {
+    for (const auto& [value, mass] : part.atoms) {
+      // Losses near 0, which is on the grid, hardly move. A wide cell acts like a shift instead.
+      total += part.count * mass * spacing * std::min({spacing / 6, std::abs(value), 1.0});
+    }
+  }
+  return total;
+}
+
 double Cumulants::operator()(double tilt) const {
   double total = 0;
-  for (const auto& [log_atoms, count] : parts_) {
+  for (const auto& [atoms, log_masses, count] : parts_) {
     double peak = -kInfinity;
-    for (const auto& [value, log_mass] : log_atoms) {
-      peak = std::max(peak, log_mass + tilt * value);
+    for (std::size_t i = 0; i < atoms.size(); ++i) {
+      peak = std::max(peak, log_masses[i] + tilt * atoms[i].value);
     }
     double sum = 0;
-    for (const auto& [value, log_mass] : log_atoms) {
-      if (const double exponent = log_mass + tilt * value - peak; exponent > -50) {
+    for (std::size_t i = 0; i < atoms.size(); ++i) {
+      if (const double exponent = log_masses[i] + tilt * atoms[i].value - peak; exponent > -50) {
         sum += std::exp(exponent);
       }
     }
@@ -62,33 +73,26 @@ Profile compose(const std::vector<Term>& terms, const Aim& aim, double enough) {
   double epsilon = std::max(0.0, sketch.best_tilt(moment_bound).value);
   Profile best{{{epsilon, aim.delta}}};
 
-  // Grids are sized for the epsilon so far. True if that was near enough for them to be right.
-  const auto settles = [&](Profile profile) {
-    const double guess = epsilon;
-    if (const double found = profile.epsilon(aim.delta); found < guess) {
-      epsilon = found;
-      best = std::move(profile);
-    }
-    return epsilon > 0.6 * guess;
-  };
-  constexpr int kMostPasses = 6;
-  for (int pass = 0; pass < kMostPasses && epsilon > enough; ++pass) {
-    std::optional<Profile> profile = compose_by_fft(terms, sketch, aim, epsilon);
+  // Grids are sized for the epsilon so far, so rough passes first bring that near the truth.
+  const auto refine = [&](double resolution) {
+    const Aim pass{aim.delta, resolution, aim.effort};
+    std::optional<Profile> profile = compose_by_fft(terms, sketch, pass, epsilon);
     if (!profile) {
-      break;
+      profile = compose_by_squaring(terms, pass, epsilon);
     }
-    if (settles(std::move(*profile))) {
-      return best;
+    if (const double found = profile->epsilon(aim.delta); found < epsilon) {
+      epsilon = found;
+      best = std::move(*profile);
     }
+  };
+  constexpr int kMostPasses = 8;
+  double guess = kInfinity;
+  for (int pass = 0; pass < kMostPasses && epsilon > enough && epsilon < 0.6 * guess; ++pass) {
+    guess = epsilon;
+    refine(kRoughResolution);
   }
-  const Aim rough{aim.delta, kRoughResolution, aim.effort};
-  for (int pass = 0; pass < kMostPasses && epsilon > enough; ++pass) {
-    if (settles(compose_by_squaring(terms, rough, epsilon))) {
-      break;
-    }
-  }
-  if (aim.resolution > rough.resolution && epsilon > enough) {
-    settles(compose_by_squaring(terms, aim, epsilon));
+  if (aim.resolution > kRoughResolution && epsilon > enough) {
+    refine(aim.resolution);
   }
   return best;
 }

@@ -46,6 +46,8 @@ class Cumulants {
   // An upper bound on log E[e^(tilt * loss)], over the finite losses.
   double operator()(double tilt) const;
   double lost() const { return lost_; }
+  // An estimate of the variance that the sum gains if each term is spread on an even grid.
+  double blur(double spacing) const;
 
   // The tilt, above 0, at which `function` is least.
   template <typename Function>
@@ -57,7 +59,8 @@ class Cumulants {
 
  private:
   struct Part {
-    std::vector<Atom> log_atoms;
+    std::vector<Atom> atoms;
+    std::vector<double> log_masses;
     double count;
   };
   std::vector<Part> parts_;

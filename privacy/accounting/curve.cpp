@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "privacy/accounting/numeric.h"
+#include "privacy/accounting/composition.h"
 #include "privacy/accounting/pld.h"
 #include "privacy/accounting/rdp.h"
 #include "privacy/validate.h"
@@ -114,20 +114,31 @@ double PrivacyCurve::delta(double epsilon) const {
   if (state_->needs_rdp()) {
     return accounting::RdpBound(workload, 1).delta(epsilon);
   }
-  const auto aimed_at = [&](double aim, double resolution) {
-    return PldBound(workload, aim, resolution, PldBound::Extent::whole_curve).delta(epsilon);
-  };
+  if (workload.releases.empty()) {
+    return 0;
+  }
   // A bound is tight only near the delta that it aims at, so rough ones look for that first.
+  // The root of -log(delta) grows about evenly with epsilon.
+  const auto aim_at = [](double depth) { return std::exp(-depth * depth); };
   double best = 1;
-  double aim = 1e-5;
-  for (int pass = 0; pass < 8; ++pass) {
-    best = std::min(best, aimed_at(aim, 0.2));
-    if (best > aim / 100 || aim == accounting::kLeastPldDelta) {
+  double shallow = 2;
+  double deep = std::sqrt(-std::log(accounting::kLeastPldDelta)) - 0.1;
+  for (double depth = 3.5; deep - shallow > 0.25;
+       depth = std::min(2 * shallow, (shallow + deep) / 2)) {
+    const PldBound rough(workload, aim_at(depth), accounting::kRoughResolution,
+                         PldBound::Extent::whole_curve);
+    best = std::min(best, rough.delta(epsilon));
+    (rough.epsilon(aim_at(depth)) <= epsilon ? shallow : deep) = depth;
+  }
+  double aim = aim_at(deep) / 4;
+  for (int pass = 0; pass < 2; ++pass) {
+    best = std::min(best, PldBound(workload, aim, 1, PldBound::Extent::whole_curve).delta(epsilon));
+    if (best > aim / 100) {
       break;
     }
-    aim = std::max(best < aim / 1e4 ? best * aim : best, accounting::kLeastPldDelta);
+    aim = std::max(best / 4, accounting::kLeastPldDelta);
   }
-  return std::min(best, aimed_at(std::clamp(best / 4, accounting::kLeastPldDelta, 1e-3), 1));
+  return best;
 }
 
 std::vector<double> PrivacyCurve::tradeoff(const std::vector<double>& false_positive_rates) const {

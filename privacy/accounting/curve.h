@@ -12,6 +12,15 @@ struct Figure {
 // What PrivacyCurve::epsilon() returns at a resolution of 1.
 Figure epsilon_of(const Workload& workload, Accountant accountant, double delta, double resolution);
 
+struct Calibration {
+  double factor;
+  Figure figure;
+};
+
+// calibrate(), with the epsilon that it verified.
+Calibration calibrated(const Workload& workload, Accountant accountant, double epsilon,
+                       double delta);
+
 // Each throws std::invalid_argument.
 void require_delta(double delta);
 void require_applies(Accountant accountant, const Workload& workload);

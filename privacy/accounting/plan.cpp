@@ -134,6 +134,20 @@ PrivacyEvent Plan::State::event(bool is_nominal, std::int64_t count, double mult
   return event;
 }
 
+accounting::Workload Plan::State::workload(bool is_nominal, std::int64_t count,
+                                           double multiplier) const {
+  return accounting::Workload::of({event(is_nominal, count, multiplier)},
+                                  is_nominal ? nominal_adjacency : adjacency);
+}
+
+void Plan::State::calibrate(double epsilon) {
+  const bool is_nominal = account_as.has_value();
+  const auto found =
+      calibrated(workload(is_nominal, steps, 1), accountant_for(is_nominal), epsilon, delta);
+  noise_multiplier = found.factor;
+  figures_[{is_nominal, steps}] = found.figure;
+}
+
 accounting::Figure Plan::State::figure(bool is_nominal, std::int64_t count) {
   const std::pair key{is_nominal, count};
   {
@@ -142,9 +156,8 @@ accounting::Figure Plan::State::figure(bool is_nominal, std::int64_t count) {
       return known->second;
     }
   }
-  const auto workload = accounting::Workload::of({event(is_nominal, count, noise_multiplier)},
-                                                 is_nominal ? nominal_adjacency : adjacency);
-  accounting::Figure found = epsilon_of(workload, accountant_for(is_nominal), delta, 1);
+  accounting::Figure found = epsilon_of(workload(is_nominal, count, noise_multiplier),
+                                        accountant_for(is_nominal), delta, 1);
   if (count > 0 && count < steps) {
     // The whole plan's bound covers every part of it, whatever the rounding in either.
     found = std::ranges::min(found, figure(is_nominal, steps), {}, &accounting::Figure::epsilon);
@@ -182,9 +195,7 @@ Plan::Plan(const Sampling& sampling, const PlanOptions& options)
   }
   state.validate();
   if (options.epsilon) {
-    state.noise_multiplier = calibrate(
-        state.event(mismatch, state.steps, 1), mismatch ? state.nominal_adjacency : state.adjacency,
-        *options.epsilon, state.delta, state.accountant_for(mismatch));
+    state.calibrate(*options.epsilon);
     state.validate();
   }
   if (mismatch && options.on_mismatch == OnMismatch::refuse) {

@@ -30,10 +30,14 @@ struct Plan::State {
   void validate() const;
   PrivacyEvent event(bool is_nominal, std::int64_t count, double multiplier) const;
   Accountant accountant_for(bool is_nominal) const;
+  // Sets the noise multiplier. In a mismatch, the nominal epsilon meets the target.
+  void calibrate(double epsilon);
   // Worked out once for each count.
   accounting::Figure figure(bool is_nominal, std::int64_t count);
 
  private:
+  accounting::Workload workload(bool is_nominal, std::int64_t count, double multiplier) const;
+
   std::mutex mutex_;
   std::map<std::pair<bool, std::int64_t>, accounting::Figure> figures_;
 };

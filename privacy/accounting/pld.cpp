@@ -83,12 +83,6 @@ class Branches {
   bool in_range() const { return !too_little_noise_ && !too_much_noise_; }
 
   Profile profile(std::size_t branch, double delta, double enough) const {
-    if (enough > 0 && aim_.resolution > kRoughResolution) {
-      Profile rough = compose(terms_[branch], {delta, kRoughResolution, aim_.effort}, enough);
-      if (rough.epsilon(delta) <= enough) {
-        return rough;
-      }
-    }
     return compose(terms_[branch], {delta, aim_.resolution, aim_.effort}, enough);
   }
 
@@ -112,7 +106,7 @@ class Branches {
 
   void add_steps(const Releases& releases) {
     // Longer runs need longer transforms, and so can afford fewer of them.
-    const double most = std::clamp(6e4 * aim_.effort / std::sqrt(releases_), 32.0, 512.0);
+    const double most = std::clamp(4e4 * aim_.effort / std::sqrt(releases_), 32.0, 512.0);
     for (const auto& [noise, count] : levels_of(releases, most)) {
       const double sigma = usable(noise);
       for (std::size_t branch = 0; branch < terms_.size(); ++branch) {
@@ -123,7 +117,11 @@ class Branches {
         const Direction direction = direction_of(branch);
         StepLoss loss;
         loss.mix_in(poisson_loss(releases.rate, sigma, adjacency_, direction), 1 - cut.probability);
-        loss.mix_in(fixed_size_loss(cut.rate, sigma, adjacency_, direction), cut.probability);
+        if (cut.probability * releases_ < aim_.slack()) {
+          loss.law.lost = cut.probability;
+        } else {
+          loss.mix_in(fixed_size_loss(cut.rate, sigma, adjacency_, direction), cut.probability);
+        }
         terms_[branch].push_back({std::move(loss), count});
       }
     }
@@ -131,9 +129,9 @@ class Branches {
 
   void add_epochs(const Releases& releases) {
     const double work = 1 + work_to_repeat(releases.steps_of_epoch);
-    const std::vector<NoiseStage> levels = levels_of(releases, std::min(128.0, 1000 / work));
+    const std::vector<NoiseStage> levels = levels_of(releases, std::min(128.0, 600 / work));
     const double affordable =
-        std::sqrt(1.2e8 / (work * groups_ * static_cast<double>(levels.size())));
+        std::sqrt(6e7 / (work * groups_ * static_cast<double>(levels.size())));
     const int points =
         std::max(24, static_cast<int>(aim_.resolution * std::min(1500., affordable)));
     for (const auto& [noise, count] : levels) {
@@ -172,7 +170,8 @@ Profile replacement_chain(const Workload& workload, double delta, double resolut
   if (second_delta < kLeastPldDelta) {
     return {};
   }
-  const Branches hops(workload, Adjacency::zero_out, second_delta, resolution);
+  // Both hops are needed in full, so each gets less than the usual time.
+  const Branches hops(workload, Adjacency::zero_out, second_delta, 0.8 * resolution);
   if (hops.size() == 0) {
     return {};
   }

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <regex>
+
 #include <sstream>
 
 #include "privacy/validate.h"
@@ -14,15 +14,38 @@ using detail::require;
 
 constexpr std::size_t kLongestNumber = 200;
 
-bool matches(const std::string& text, const char* pattern) {
-  return std::regex_match(text, std::regex(pattern));
+// With every digit as 9.
+std::string shape_of(std::string text) {
+  std::ranges::replace_if(text, [](char letter) { return letter >= '0' && letter <= '9'; }, '9');
+  return text;
 }
 
+// True if each `mark` could group thousands, as in 1,281,167.
+bool is_grouped_by(char mark, const std::string& text) {
+  const std::string group = mark + std::string("999");
+  std::string shape = shape_of(text);
+  while (shape.ends_with(group)) {
+    shape.resize(shape.size() - group.size());
+  }
+  return shape.size() < text.size() && !text.starts_with('0') &&
+         (shape == "9" || shape == "99" || shape == "999");
+}
+
+// Without the spaces around it, a plus sign, and marks that can only group digits.
 std::string without_grouping(const std::string& name, std::string typed) {
   require(typed.size() <= kLongestNumber, name, " must be a number, got ", typed.size(),
           " characters");
-  typed = std::regex_replace(typed, std::regex(R"(^\s*\+?|\s+$)"), "");
-  return std::regex_replace(typed, std::regex(R"((\d)([_']| (?=\d{3}))(?=\d))"), "$1");
+  typed.erase(typed.find_last_not_of(" \t\r\n") + 1);
+  typed.erase(0, typed.find_first_not_of(" \t+"));
+  if (is_grouped_by(' ', typed)) {
+    std::erase(typed, ' ');
+  }
+  for (const char* between_digits : {"9_9", "9'9"}) {
+    for (std::size_t at = 0; (at = shape_of(typed).find(between_digits)) != std::string::npos;) {
+      typed.erase(at + 1, 1);
+    }
+  }
+  return typed;
 }
 
 double decimal(const std::string& name, const std::string& typed, const std::string& plain) {
@@ -34,12 +57,9 @@ double decimal(const std::string& name, const std::string& typed, const std::str
   return value;
 }
 
-// A comma that groups thousands, or one that could.
-constexpr const char* kGrouped = R"(-?[1-9]\d{0,2}(,\d{3})+)";
-
 double real_number(const std::string& name, const std::string& typed) {
   std::string plain = without_grouping(name, typed);
-  require(!matches(plain, kGrouped), name, " is ambiguous: the comma in \"", typed,
+  require(!is_grouped_by(',', plain), name, " is ambiguous: the comma in \"", typed,
           "\" could mark thousands or decimals; leave it out, or write a point");
   std::ranges::replace(plain, ',', '.');
   return decimal(name, typed, plain);
@@ -72,9 +92,10 @@ std::optional<std::int64_t> Arguments::whole_number(const std::string& name) con
   }
   const std::string& given = typed.at(name);
   std::string plain = without_grouping(name, given);
-  require(!matches(plain, R"([1-9]\d{0,2}\.000)"), name, " is ambiguous: the point in \"", given,
+  require(!(is_grouped_by('.', plain) && plain.ends_with(".000")), name,
+          " is ambiguous: the point in \"", given,
           "\" could mark thousands or decimals; leave it out");
-  if (matches(plain, kGrouped)) {
+  if (is_grouped_by(',', plain)) {
     std::erase(plain, ',');
   }
   const double value = decimal(name, given, plain);
