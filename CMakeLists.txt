@@ -22,6 +22,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(GNUInstallDirs)
 include(cmake/ShoalTargets.cmake)
+if(SKBUILD)
+  include(cmake/ShoalWheel.cmake)
+endif()
 
 add_subdirectory(privacy)
 add_subdirectory(src/cli)
@@ -38,6 +41,8 @@ endif()
 if(SHOAL_BUILD_PYTHON)
   add_subdirectory(src/python)
 endif()
+
+include(cmake/ShoalInstall.cmake)
 
 if(SHOAL_BUILD_TESTS)
   enable_testing()

@@ -10,6 +10,7 @@ JOBS ?= $(shell $(SYSTEM_PYTHON) scripts/jobs.py)
 
 PREFIX := $(abspath $(DEPS))
 PYTHON := $(PREFIX)/bin/python
+CALLER_PATH := $(PATH)
 export PATH := $(PREFIX)/bin:$(PATH)
 export PYTHONPATH := $(abspath $(BUILD))/python
 
@@ -29,7 +30,7 @@ configure = $(PREFIX)/bin/cmake -B $(BUILD) -G Ninja --log-level=ERROR -DCMAKE_P
 # $(call compile,TARGETS): everything, if none is named.
 compile = $(PREFIX)/bin/ninja -C $(BUILD) -j $(JOBS) $(1)
 
-.PHONY: help demo build python test lint format bench data clean
+.PHONY: help demo build python test lint format bench check-install data clean
 # The targets share one environment and one build directory; JOBS sets the parallelism.
 .NOTPARALLEL:
 
@@ -82,6 +83,13 @@ bench: data ## every benchmark; ONLY=step runs those with that word in their nam
 		printf '\n== %s\n' $$program; \
 		case $$program in *.py) $(PYTHON) $$program;; *) $$program;; esac; \
 	done
+
+check-install: ## install with CMake and pip, and try each result; ARGS=cmake names one way
+	@$(call install,build)
+	@$(call configure)
+	@$(call compile,shoal shoal_cli)
+	PATH="$(CALLER_PATH)" $(SYSTEM_PYTHON) scripts/check_install.py --build $(BUILD) \
+		--cmake $(PREFIX)/bin/cmake $(ARGS)
 
 data: ## fetch Fashion-MNIST
 	@$(SYSTEM_PYTHON) scripts/fetch_fashion_mnist.py $(DATA)

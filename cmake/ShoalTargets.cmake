@@ -3,8 +3,8 @@
 # A conda environment's libraries need its own C++ runtime, which is newer than the compiler's.
 find_library(SHOAL_PREFIX_RUNTIME NAMES libstdc++.so NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
 if(SHOAL_PREFIX_RUNTIME)
-  cmake_path(GET SHOAL_PREFIX_RUNTIME PARENT_PATH runtime_directory)
-  link_directories(${runtime_directory})
+  cmake_path(GET SHOAL_PREFIX_RUNTIME PARENT_PATH SHOAL_RUNTIME_DIRECTORY)
+  link_directories(${SHOAL_RUNTIME_DIRECTORY})
 endif()
 
 add_library(shoal_warnings INTERFACE)

@@ -1,10 +1,16 @@
 # Finds LibTorch, and precompiles its headers, which otherwise dominate every file's build time.
 
-find_package(Torch QUIET)
+if(SKBUILD)
+  shoal_import_python_torch()
+else()
+  find_package(Torch QUIET)
+endif()
 if(NOT Torch_FOUND)
   message(FATAL_ERROR
     "LibTorch was not found. Name its directory in CMAKE_PREFIX_PATH, run `make build` to have it "
     "installed, or pass -DSHOAL_WITH_TORCH=OFF to build only shoal::privacy and the command.")
+elseif(Torch_VERSION VERSION_LESS 2.11)
+  message(FATAL_ERROR "shoal needs LibTorch 2.11 or later, but ${Torch_DIR} has ${Torch_VERSION}.")
 endif()
 
 # Even precompiled, the headers cost GCC ten seconds a file, which a group of files pays once.

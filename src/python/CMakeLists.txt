@@ -5,6 +5,7 @@ find_package(pybind11 3 CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/shoal)
 add_custom_target(shoal_python)
+add_dependencies(shoal_python shoal_cli)
 
 # The module shoal._<name>, made of every source in bindings/<name>/.
 function(shoal_python_module name)
@@ -45,3 +46,5 @@ foreach(file IN LISTS files)
   file(MAKE_DIRECTORY ${package}/${directory})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shoal/${file} ${package}/${file} SYMBOLIC)
 endforeach()
+file(MAKE_DIRECTORY ${package}/bin)
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/shoal ${package}/bin/shoal SYMBOLIC)
