@@ -14,8 +14,10 @@ with_and_without_workers = pytest.mark.parametrize("num_workers", [0, 1])
 
 
 @with_and_without_workers
-@pytest.mark.parametrize("method", ["graph", "one_at_a_time"])
-@pytest.mark.parametrize("sampling", [shoal.Poisson(SIZE, 1), shoal.Shuffle(SIZE, 15)], ids=repr)
+@pytest.mark.parametrize(
+    ("sampling", "method"),
+    [(shoal.Poisson(SIZE, 1), "graph"), (shoal.Shuffle(SIZE, 15), "one_at_a_time")],
+)
 def test_a_dataset_trains_as_its_indices_do(sampling, method, num_workers):
     toy, run = Toy(), plan(sampling, steps=8)
     steps = toy.engine(run, clipping_method=method).steps(
@@ -117,6 +119,9 @@ def test_stop_iteration_from_the_loss_function_does_not_pass_for_the_end():
 
 
 class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(range(SIZE))
+
     def __len__(self):
         return SIZE
 

@@ -75,7 +75,8 @@ void bind_batch_memory_manager(py::module_& module) {
             // An empty list would become a float tensor.
             const py::object dtype =
                 py::len(indices) == 0 ? torch.attr("int64") : py::object(py::none());
-            const auto tensor = torch.attr("as_tensor")(indices, dtype).cast<at::Tensor>();
+            const auto tensor =
+                torch.attr("as_tensor")(indices, "dtype"_a = dtype).cast<at::Tensor>();
             return without_gil([&] { return self.split(step, tensor); });
           },
           "step"_a, "indices"_a,
