@@ -1,0 +1,194 @@
+// Trains a CNN on Fashion-MNIST with differential privacy, on one rank or many. See --help.
+
+#include <torch/torch.h>
+
+#include <atomic>
+#include <csignal>
+#include <fstream>
+#include <iostream>
+
+#include "examples/support/cnn.h"
+#include "examples/support/dataset.h"
+#include "examples/support/flags.h"
+#include "examples/support/progress.h"
+#include "shoal/shoal.h"
+
+namespace examples {
+namespace {
+
+std::atomic<shoal::Engine*> engine_to_stop = nullptr;
+
+// While it lives, Ctrl-C and SIGTERM end the run after a whole step, so that it is still saved.
+struct StopOnSignals {
+  explicit StopOnSignals(shoal::Engine& engine) {
+    engine_to_stop = &engine;
+    for (const int signal : {SIGINT, SIGTERM}) {
+      std::signal(signal, [](int) {
+        if (shoal::Engine* running = engine_to_stop) {
+          running->request_stop();
+        }
+      });
+    }
+  }
+  ~StopOnSignals() { engine_to_stop = nullptr; }
+};
+
+shoal::Plan make_plan(const Flags& flags, std::int64_t dataset_size) {
+  const auto batch = static_cast<double>(std::max<std::int64_t>(flags.batch_size, 0));
+  const auto cap = std::min(static_cast<double>(dataset_size), batch + 6 * std::sqrt(batch));
+  shoal::PlanOptions options{.delta = flags.delta,
+                             .epochs = flags.epochs,
+                             .epsilon = flags.epsilon,
+                             .on_mismatch = shoal::parse_on_mismatch(flags.on_mismatch)};
+  if (!flags.account_as.empty()) {
+    options.account_as = flags.account_as;
+  }
+  return {shoal::parse_sampling(flags.sampler, dataset_size, flags.batch_size,
+                                flags.max_batch_size.value_or(std::llround(cap))),
+          options};
+}
+
+// Runs before any privacy is spent, so that a slip in a path loses nothing.
+void check_files(const Flags& flags) {
+  const bool existed = std::filesystem::exists(flags.output);
+  if (!std::ofstream(flags.output, std::ios::app)) {
+    throw shoal::FileError("cannot write " + flags.output + ". Give --output another path");
+  }
+  if (!existed) {
+    std::filesystem::remove(flags.output);
+  }
+  if (flags.resume.empty() && std::filesystem::exists(flags.checkpoint)) {
+    throw shoal::FileError(flags.checkpoint +
+                           " exists. Pass --resume to go on from it, or remove it to start anew");
+  }
+  if (!flags.checkpoint.empty() && flags.ledger.empty() && !flags.assume_no_lost_steps) {
+    shoal::warn("Without --ledger, a checkpoint resumes only under --assume-no-lost-steps.");
+  }
+}
+
+void train(shoal::Engine& engine, const shoal::LossFunction& loss_fn, const Flags& flags) {
+  const auto save = [&] {
+    if (!flags.checkpoint.empty()) {
+      engine.save(flags.checkpoint);
+    }
+  };
+  save();
+  std::optional<Progress> progress;
+  if (engine.world().rank() == 0) {
+    progress.emplace(engine.plan(), engine.steps_taken());
+  }
+  while (!engine.done()) {
+    const std::int64_t step = engine.step(loss_fn).step;
+    if (progress) {
+      progress->show(step);
+    }
+    if (step % shoal::steps_per_epoch(engine.plan().sampling()) == 0) {
+      save();
+    }
+  }
+  save();
+  engine.close();
+}
+
+// Each rank takes a shard of the test set. Every image counts once, on any number of ranks.
+double accuracy(torch::nn::Sequential& model, const Dataset& data, const shoal::World& world) {
+  const torch::NoGradGuard no_grad;
+  const shoal::Shard shard(data.size(), world.rank(), world.size());
+  const at::Tensor correct = torch::zeros({}, torch::kDouble);
+  for (const at::Tensor& indices : torch::tensor(shard.indices(), torch::kLong).split(256)) {
+    correct.add_(model->forward(data.images(indices)).argmax(1).eq(data.labels(indices)).sum());
+  }
+  world.all_reduce(correct);
+  return correct.item<double>() / static_cast<double>(data.size());
+}
+
+void save_weights(const torch::nn::Module& model, const std::string& path) {
+  c10::Dict<std::string, at::Tensor> weights;
+  for (const auto& parameter : model.named_parameters()) {
+    weights.insert(parameter.key(), parameter->detach().cpu());
+  }
+  const std::vector<char> bytes = torch::pickle_save(weights);
+  if (!std::ofstream(path, std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush()) {
+    throw shoal::FileError("cannot write the weights to " + path);
+  }
+}
+
+void print_result(shoal::Report report, double test_accuracy, const Flags& flags) {
+  if (report.steps < report.planned_steps) {
+    std::cerr << "Stopped after step " << report.steps
+              << (flags.checkpoint.empty() ? ".\n" : ". Add --resume to go on.\n");
+  }
+  if (flags.json) {
+    report.details.push_back({"test_accuracy", test_accuracy});
+    std::cout << report.to_json() << '\n';
+    return;
+  }
+  std::cout << "Test accuracy: " << std::fixed << std::setprecision(2) << 100 * test_accuracy
+            << "%\nWeights: " << flags.output << "\n\n"
+            << report << std::flush;
+}
+
+void run(const Flags& flags) {
+  const auto world = shoal::World::from_launcher(shoal::Seconds{flags.timeout});
+  if (world.rank() == 0) {
+    check_files(flags);
+  } else {
+    shoal::set_warning_handler([](const shoal::PrivacyWarning&) {});
+  }
+  const Dataset training(flags.data, "train", world.device());
+  const Dataset test(flags.data, "t10k", world.device());
+
+  shoal::EngineOptions options{.clip_norm = flags.clip_norm,
+                               .physical_batch_size = flags.physical_batch_size,
+                               .process_group = world};
+  if (!flags.ledger.empty()) {
+    options.ledger = flags.ledger;
+  }
+  if (flags.insecure_seed) {
+    torch::manual_seed(*flags.insecure_seed);
+    options.key = shoal::Key::insecure_from_seed(*flags.insecure_seed);
+  }
+  torch::nn::Sequential model = make_cnn();
+  model->to(world.device());
+  torch::optim::SGD optimizer(model->parameters(),
+                              torch::optim::SGDOptions(flags.learning_rate).momentum(0.9));
+  shoal::Engine engine(model, optimizer, make_plan(flags, training.size()), options);
+  const StopOnSignals stop_on_signals(engine);
+  if (!flags.resume.empty()) {
+    engine.load(flags.resume, {.assume_no_lost_steps = flags.assume_no_lost_steps});
+  }
+
+  const auto loss_fn = [&](const at::Tensor& indices) {
+    return cross_entropies(model->forward(training.images(indices)), training.labels(indices));
+  };
+  train(engine, loss_fn, flags);
+
+  const double test_accuracy = accuracy(model, test, world);
+  if (world.rank() == 0) {
+    print_result(engine.report(), test_accuracy, flags);
+    save_weights(*model, flags.output);
+  }
+}
+
+}  // namespace
+}  // namespace examples
+
+// As with the shoal command, 1 means refused or failed, and 2 bad usage or an unusable file.
+int main(int argc, char** argv) {
+  const auto fail = [](const std::exception& error, int status) {
+    std::cerr << "fashion_mnist: " << error.what() << '\n';
+    return status;
+  };
+  try {
+    if (const auto flags = examples::parse_flags(argc, argv)) {
+      examples::run(*flags);
+    }
+    return 0;
+  } catch (const std::invalid_argument& error) {
+    return fail(error, 2);
+  } catch (const shoal::FileError& error) {
+    return fail(error, 2);
+  } catch (const std::exception& error) {
+    return fail(error, 1);
+  }
+}

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace examples {
+
+// The command line of fashion_mnist. An empty text stands for a flag that was left out.
+struct Flags {
+  double epsilon = 3;
+  double delta = 1e-5;
+  double epochs = 10;
+  std::int64_t batch_size = 1024;
+  std::string sampler = "poisson";
+  std::optional<std::int64_t> max_batch_size;
+  std::string account_as;
+  std::string on_mismatch = "refuse";
+  std::optional<std::uint64_t> insecure_seed;
+
+  double clip_norm = 0.1;
+  double learning_rate = 4;
+  std::int64_t physical_batch_size = 256;
+  double timeout = 600;
+
+  std::string data = FASHION_MNIST_DIRECTORY;
+  std::string output = "fashion_mnist.pt";
+  std::string ledger;
+  std::string checkpoint;
+  std::string resume;
+  bool assume_no_lost_steps = false;
+  bool json = false;
+};
+
+// Nothing if it printed the help. Throws std::invalid_argument for bad usage.
+std::optional<Flags> parse_flags(int argc, char** argv);
+
+}  // namespace examples
