@@ -1,0 +1,207 @@
+import gzip
+import importlib.util
+import json
+import os
+import pty
+import random
+import signal
+import socket
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BIN = Path(importlib.util.find_spec("shoal").origin).parents[2] / "bin"
+IMAGES, LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
+
+
+def idx(shape, values):
+    return struct.pack(f">{1 + len(shape)}I", 0x800 + len(shape), *shape) + bytes(values)
+
+
+class Demo:
+    """Runs the demo in a directory that holds 64 random training images and 7 test images."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        rng = random.Random(0)
+        for part, count in (("train", 64), ("t10k", 7)):
+            images = idx((count, 28, 28), rng.randbytes(count * 784))
+            labels = idx((count,), (rng.randrange(10) for _ in range(count)))
+            (directory / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+            (directory / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
+
+    def start(self, flags="", stderr=subprocess.PIPE, **variables):
+        defaults = ["--data", ".", "--epochs", "1", "--batch-size", "16"]
+        return subprocess.Popen(
+            [BIN / "fashion_mnist", *defaults, *flags.split()],
+            cwd=self.directory,
+            env={**os.environ, **variables},
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+        )
+
+    def finish(self, process, status=0):
+        try:
+            self.out, self.err = process.communicate(timeout=120)
+        finally:
+            process.kill()
+        assert process.returncode == status, self.err
+
+    def report(self, flags="", **options):
+        self.finish(self.start(f"--json {flags}", **options))
+        return json.loads(self.out)
+
+    def error(self, flags, status):
+        self.finish(self.start(flags), status)
+        assert self.out == ""
+        return self.err
+
+
+@pytest.fixture
+def demo(tmp_path):
+    return Demo(tmp_path)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return str(listener.getsockname()[1])
+
+
+def test_it_learns_and_saves_weights_that_give_the_reported_accuracy(demo):
+    import torch
+    from torch import nn
+
+    data = Path(os.environ.get("SHOAL_TEST_DATA", ".deps/data/fashion-mnist")).resolve()
+    flags = f"--data {data} --epochs 0.5 --batch-size 1024 --insecure-seed 1 --output weights.pt"
+    report = demo.report(flags)
+    assert report["test_accuracy"] > 0.55
+    assert 2.97 < report["epsilon"] <= 3
+    assert (report["steps"], report["sampler"], report["delta"]) == (30, "poisson", 1e-5)
+    assert "step 30/30, epsilon 3.00, 0:00 left\n" in demo.err
+
+    def values(name, header):
+        unpacked = bytearray(gzip.decompress((data / name).read_bytes()))
+        return torch.frombuffer(unpacked, dtype=torch.uint8, offset=header)
+
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 16, 8, 2, 2), nn.Tanh(), nn.MaxPool2d(2, 1)),
+        *(nn.Conv2d(16, 32, 4, 2), nn.Tanh(), nn.MaxPool2d(2, 1), nn.Flatten()),
+        *(nn.Linear(512, 32), nn.Tanh(), nn.Linear(32, 10)),
+    )
+    model.load_state_dict(torch.load(demo.directory / "weights.pt", weights_only=True))
+    images = values("t10k-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28) / 255
+    predictions = torch.cat([model(batch).argmax(1) for batch in images.split(500)])
+    correct = predictions == values("t10k-labels-idx1-ubyte.gz", 8)
+    assert correct.double().mean().item() == pytest.approx(report["test_accuracy"], abs=2e-4)
+
+
+def test_a_terminal_gets_a_bar_and_a_readable_report(demo):
+    screen, terminal = pty.openpty()
+    demo.finish(demo.start(stderr=terminal))
+    shown = os.read(screen, 10000).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert "[====" in shown
+    assert "step 4/4, epsilon 3.00" in shown
+    assert demo.out.startswith("Test accuracy: ")
+    assert "add_remove" in demo.out
+
+
+@pytest.mark.parametrize("sampler", ["truncated_poisson", "fixed_size", "shuffle", "balls_in_bins"])
+def test_each_sampler_is_accounted_as_itself(demo, sampler):
+    report = demo.report(f"--sampler {sampler}")
+    assert (report["sampler"], report["secure"]) == (sampler, True)
+    assert 2.9 < report["epsilon"] <= 3
+
+
+def test_a_mismatch_is_refused_unless_asked_for(demo):
+    mismatch = "--sampler shuffle --account-as poisson"
+    assert "poisson" in demo.error(mismatch, 1).lower()
+    report = demo.report(f"{mismatch} --on-mismatch warn")
+    assert report["nominal_epsilon"] <= 3 < report["epsilon"]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "fault"),
+    [
+        (IMAGES, lambda packed: None, "cannot be opened"),
+        (IMAGES, lambda packed: b"", "is cut short"),
+        (IMAGES, lambda packed: packed[:-3], "is cut short"),
+        (IMAGES, lambda packed: packed[:999] + bytes(8) + packed[1007:], "is corrupt"),
+        (IMAGES, lambda packed: idx((2**32 - 1, 28, 28), [0]), "is cut short"),
+        (LABELS, lambda packed: b"<html>Not found</html>", "is not an IDX file"),
+        (LABELS, lambda packed: idx((63,), [0] * 63), "does not hold one label for each"),
+        (LABELS, lambda packed: idx((64,), [10] * 64), "holds a label above 9"),
+    ],
+)
+def test_a_bad_data_file_is_named(demo, name, damage, fault):
+    path = demo.directory / name
+    damaged = damage(path.read_bytes())
+    path.unlink()
+    if damaged is not None:
+        path.write_bytes(damaged)
+    assert f"{name} {fault}" in demo.error("", 2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "subject"),
+    [
+        ("--epsilon nan", "epsilon"),
+        ("--batch-size 65", "batch_size"),
+        ("--physical-batch-size many", "--physical-batch-size"),
+        ("--output missing/weights.pt", "missing/weights.pt"),
+        ("--output ./ledger", "different files"),
+        ("--resume", "--checkpoint"),
+        (f"--checkpoint {LABELS}", "--resume"),
+    ],
+)
+def test_bad_usage_spends_nothing(demo, flags, subject):
+    assert subject in demo.error(f"--ledger ledger {flags}", 2)
+    assert not (demo.directory / "ledger").exists()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_run_and_two_ranks_finish_it(demo, stop):
+    flags = "--json --epochs 50 --checkpoint checkpoint"
+    process = demo.start(f"{flags} --ledger ledger")
+    assert process.stderr.readline().startswith("step 1/200")
+    process.send_signal(stop)
+    demo.finish(process)
+    stopped = json.loads(demo.out)
+    assert 0 < stopped["steps"] < 200
+    assert stopped["epsilon"] < stopped["planned_epsilon"]
+
+    assert "ledger" in demo.error(f"{flags} --resume", 1)
+    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    ranks = [demo.start(f"{flags} --ledger ledger --resume", RANK=rank, **world) for rank in "10"]
+    for process in ranks:
+        demo.finish(process)
+    assert demo.err.startswith(f"step {stopped['steps'] + 1}/200")
+    assert json.loads(demo.out)["epsilon"] == stopped["planned_epsilon"]
+
+
+def test_two_ranks_under_torchrun_print_what_one_process_does(demo):
+    from torch.distributed import TCPStore
+
+    # torchrun's own store listens on every interface, so this one plays its part on loopback.
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
+    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port)}
+    alone = demo.report("--insecure-seed 3")
+    for _ in range(2):  # The store outlives its workers.
+        ranks = [
+            demo.start(
+                "--json --insecure-seed 3", RANK=rank, TORCHELASTIC_USE_AGENT_STORE="True", **world
+            )
+            for rank in "10"
+        ]
+        printed = ""
+        for process in ranks:
+            demo.finish(process)
+            printed += demo.out
+        assert json.loads(printed) == alone
