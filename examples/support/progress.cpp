@@ -31,8 +31,8 @@ void Progress::show(std::int64_t step) {
   if (!bar_ && taken > 1 && step * 10 / steps == (step - 1) * 10 / steps) {
     return;
   }
-  const auto left = std::chrono::duration_cast<std::chrono::seconds>(
-      (Clock::now() - start_) / taken * (steps - step));
+  const auto left = std::chrono::duration_cast<std::chrono::seconds>((Clock::now() - start_) /
+                                                                     taken * (steps - step));
   std::ostringstream line;
   line << "step " << step << '/' << steps << ", epsilon " << std::fixed << std::setprecision(2)
        << std::ceil(plan_.epsilon_for_progress(step) * 100) / 100 << ", " << left.count() / 60

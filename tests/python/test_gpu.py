@@ -1,0 +1,167 @@
+"""`make test-gpu` runs these on a GPU. SHOAL_TEST_DEVICE=cpu tries the tests themselves."""
+
+import copy
+import os
+import socket
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import shoal
+
+DEVICE = os.environ.get("SHOAL_TEST_DEVICE", "cuda" if torch.cuda.is_available() else None)
+pytestmark = [
+    pytest.mark.skipif(DEVICE is None, reason="needs a GPU: see `make test-gpu`"),
+    pytest.mark.filterwarnings("ignore::shoal.PrivacyWarning"),
+]
+RECORDS = 16
+
+
+def plan(noise, steps=1, batch=RECORDS):
+    sampling = shoal.Poisson(RECORDS, batch)
+    return shoal.Plan(sampling, steps=steps, noise_multiplier=noise, delta=1e-5)
+
+
+def seeded():
+    return shoal.Key.insecure_from_seed(5)
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens = nn.Embedding(10, 64)
+        self.layer = nn.TransformerEncoderLayer(64, 4, 128, dropout=0, batch_first=True)
+
+    def forward(self, ids):
+        return F.linear(self.layer(self.tokens(ids)).mean(1), self.tokens.weight) / 8
+
+
+class Task:
+    def __init__(self, kind, device):
+        torch.manual_seed(0)
+        if kind == "mlp":
+            model = nn.Sequential(nn.Linear(256, 256), nn.Tanh(), nn.Linear(256, 10))
+            x = torch.randn(RECORDS, 256)
+        elif kind == "cnn":
+            layers = nn.Conv2d(8, 32, 3), nn.GroupNorm(4, 32), nn.Tanh(), nn.Conv2d(32, 10, 8)
+            model, x = nn.Sequential(*layers, nn.Flatten()), torch.randn(RECORDS, 8, 10, 10)
+        else:
+            model, x = Encoder(), torch.randint(10, (RECORDS, 32))
+        self.model, self.x = model.to(device), x.to(device)
+        self.y = torch.randint(10, (RECORDS,)).to(device)
+
+    def losses(self, indices):
+        return F.cross_entropy(self.model(self.x[indices]), self.y[indices], reduction="none")
+
+    def gradient(self):
+        return torch.cat([p.grad.flatten() for p in self.model.parameters()]).cpu().double()
+
+    def clipped_by_the_loop(self, bound):
+        model = copy.deepcopy(self.model).cpu().double()
+        inputs = self.x.cpu().double() if self.x.is_floating_point() else self.x.cpu()
+        rows = []
+        for x, y in zip(inputs, self.y.cpu(), strict=True):
+            parts = torch.autograd.grad(
+                F.cross_entropy(model(x[None]), y[None]), model.parameters()
+            )
+            rows.append(torch.cat([part.flatten() for part in parts]))
+        return torch.stack(rows).renorm(2, 0, bound)
+
+
+@pytest.fixture(params=["float32", "tf32", "bf16"])
+def precision(request, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", request.param == "tf32")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", request.param == "tf32")
+    return request.param
+
+
+def gradient_sum(task, precision, weights):
+    def loss_fn(indices):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bf16"):
+            return task.losses(indices) * weights[indices]
+
+    engine = shoal.Engine(task.model, None, plan(0), clip_norm=0.01, clipping_method="graph")
+    engine.step(loss_fn)
+    return task.gradient() * RECORDS
+
+
+@pytest.mark.parametrize("kind", ["mlp", "cnn", "encoder"])
+def test_clipping_equals_the_loop_and_keeps_each_example_within_the_bound(kind, precision):
+    task = Task(kind, DEVICE)
+    expected = task.clipped_by_the_loop(0.01).sum(0)
+    found = gradient_sum(task, precision, torch.ones(RECORDS, device=DEVICE))
+    tolerance = {"float32": 1e-4, "tf32": 1e-2, "bf16": 5e-2}[precision]
+    assert (found - expected).norm() < tolerance * expected.norm()
+    for only in torch.eye(RECORDS, device=DEVICE):
+        assert 0.0095 < gradient_sum(task, precision, only).norm() <= 0.01 * (1 + 1e-5)
+
+
+def noise(size, dtype, device):
+    weight = torch.zeros(size, dtype=dtype, device=device, requires_grad=True)
+    engine = shoal.Engine([("weight", weight)], None, plan(2), clip_norm=8.0, key=seeded())
+    engine.step(lambda indices: (weight * weight.new_zeros(len(indices), 1)).sum(1))
+    return weight.grad.cpu().double()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("size", [1, 255, 1_000_003])
+def test_noise_is_the_cpus_noise(size, dtype):
+    found, expected = noise(size, dtype, DEVICE), noise(size, dtype, "cpu")
+    # The last bit of a logarithm may tip a rare value to the next point of the grid.
+    assert (found - expected).abs().max() <= 2**-16
+    assert (found != expected).sum() <= size // 1000
+    if size > 1000:
+        assert found.std().item() == pytest.approx(1, rel=0.005)
+
+
+def train(device, checkpoint=None):
+    task = Task("mlp", device)
+    optimizer = torch.optim.SGD(task.model.parameters(), lr=0.1, momentum=0.9)
+    options = {"clip_norm": 1.0, "physical_batch_size": 3, "key": seeded(), "timeout": 120}
+    engine = shoal.Engine(task.model, optimizer, plan(1, steps=5, batch=4), **options)
+    while not engine.done:
+        engine.step(task.losses)
+    if checkpoint:
+        engine.save(checkpoint)
+        nn.init.zeros_(task.model[0].weight)
+        engine.load(checkpoint, assume_no_lost_steps=True)
+    return nn.utils.parameters_to_vector(task.model.parameters()).detach().cpu()
+
+
+def test_training_and_a_checkpoint_give_the_cpus_weights(tmp_path):
+    torch.testing.assert_close(train(DEVICE, tmp_path / "run"), train("cpu"), atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="the CPU has no streams")
+def test_a_step_runs_on_the_current_stream():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        weights = train(DEVICE)
+    torch.testing.assert_close(weights, train("cpu"), atol=1e-4, rtol=0)
+
+
+def train_as_rank(rank, port, backend, directory):
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    device = f"cuda:{rank % torch.cuda.device_count()}" if DEVICE == "cuda" else "cpu"
+    if DEVICE == "cuda":
+        torch.cuda.set_device(device)
+    if backend != "shoal's own":
+        store = f"file://{directory}/store"
+        torch.distributed.init_process_group(backend, store, world_size=2, rank=rank)
+    torch.save(train(device), directory / f"{rank}.pt")
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl", "shoal's own"])
+def test_two_ranks_reach_the_weights_of_one(backend, tmp_path):
+    needs_nccl = backend == "nccl" or (backend != "gloo" and DEVICE == "cuda")
+    if needs_nccl and torch.cuda.device_count() < 2:
+        pytest.skip("NCCL needs two GPUs")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torch.multiprocessing.spawn(train_as_rank, (port, backend, tmp_path), nprocs=2)
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first, train("cpu"), atol=1e-4, rtol=0)
