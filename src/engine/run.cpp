@@ -49,11 +49,11 @@ Run::Run(const Plan& plan, const World& world, const RunOptions& options)
 
   if (world.size() > 1) {
     Settings settings{
-        {"clipping", options.clipping},
-        {"size of the sum", std::to_string(size_)},
+        {"clipping or clip_norm", options.clipping},
         {"type of the sum", text(sum_options_.dtype(), " on ", sum_options_.device().type())}};
     std::ranges::copy(shares_->settings(), std::back_inserter(settings));
     std::ranges::copy(options.settings, std::back_inserter(settings));
+    settings.emplace_back("size of the sum", std::to_string(size_));
     auto differences =
         plan.differences(Plan::from_json(communicator_.broadcast_text(plan.to_json())));
     std::ranges::copy(differences_from_first(world, settings), std::back_inserter(differences));
