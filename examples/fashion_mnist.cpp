@@ -90,22 +90,19 @@ void train(shoal::Engine& engine, const shoal::LossFunction& loss_fn, const Flag
   engine.close();
 }
 
-// Each rank takes a shard of the test set. Every image counts once, on any number of ranks.
+// Each rank takes a share of the test set. Every image counts once, on any number of ranks.
 double accuracy(torch::nn::Sequential& model, const Dataset& data, const shoal::World& world) {
-  const torch::NoGradGuard no_grad;
-  const shoal::Shard shard(data.size(), world.rank(), world.size());
-  const at::Tensor correct = torch::zeros({}, torch::kDouble);
-  for (const at::Tensor& indices : torch::tensor(shard.indices(), torch::kLong).split(256)) {
-    correct.add_(model->forward(data.images(indices)).argmax(1).eq(data.labels(indices)).sum());
-  }
-  world.all_reduce(correct);
-  return correct.item<double>() / static_cast<double>(data.size());
+  const auto metrics = [&](const at::Tensor& indices) -> shoal::NamedTensors {
+    return {{"correct", model->forward(data.images(indices)).argmax(1).eq(data.labels(indices))}};
+  };
+  const auto results = shoal::evaluate(metrics, data.size(), {.process_group = world});
+  return results.at("correct").sum().item<double>() / static_cast<double>(data.size());
 }
 
 void save_weights(const torch::nn::Module& model, const std::string& path) {
   c10::Dict<std::string, at::Tensor> weights;
   for (const auto& parameter : model.named_parameters()) {
-    weights.insert(parameter.key(), parameter->detach().cpu());
+    weights.insert(parameter.key(), parameter->detach().cpu().contiguous());
   }
   const std::vector<char> bytes = torch::pickle_save(weights);
   if (!std::ofstream(path, std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush()) {
@@ -125,7 +122,7 @@ void print_result(shoal::Report report, double test_accuracy, const Flags& flags
   }
   std::cout << "Test accuracy: " << std::fixed << std::setprecision(2) << 100 * test_accuracy
             << "%\nWeights: " << flags.output << "\n\n"
-            << report << std::flush;
+            << report << '\n';
 }
 
 void run(const Flags& flags) {

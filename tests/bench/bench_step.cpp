@@ -2,6 +2,7 @@
 
 #include <torch/torch.h>
 
+#include <catch2/generators/catch_generators_range.hpp>
 #include <chrono>
 #include <cstdio>
 
@@ -14,12 +15,16 @@ namespace shoal::testing {
 namespace {
 
 constexpr std::int64_t kRecords = 8192;
-constexpr int kWarmUpRounds = 10;
-constexpr int kRounds = 100;
+constexpr int kWarmUpRounds = 5;
+constexpr int kRounds = 60;
+// LibTorch's default, and the demo's, in which the plain step is much faster too.
+constexpr std::array kFormats{at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast};
 
 using Step = std::function<void()>;
 
 struct Trainer {
+  explicit Trainer(at::MemoryFormat format) : model(examples::make_cnn(format)) {}
+
   at::Tensor losses(const at::Tensor& indices) {
     return examples::cross_entropies(model->forward(images.index_select(0, indices)),
                                      labels.index_select(0, indices));
@@ -27,12 +32,12 @@ struct Trainer {
 
   at::Tensor images = torch::rand({kRecords, 1, 28, 28});
   at::Tensor labels = torch::randint(10, {kRecords});
-  torch::nn::Sequential model = examples::make_cnn();
+  torch::nn::Sequential model;
   torch::optim::SGD optimizer{model->parameters(), torch::optim::SGDOptions(0.01).momentum(0.9)};
 };
 
-Step private_step(const Sampling& sampling, const World& world) {
-  const auto trainer = std::make_shared<Trainer>();
+Step private_step(const Sampling& sampling, const World& world, at::MemoryFormat format) {
+  const auto trainer = std::make_shared<Trainer>(format);
   const auto engine = std::make_shared<Engine>(
       trainer->model, trainer->optimizer,
       Plan(sampling, {.delta = 1e-5, .steps = kWarmUpRounds + kRounds, .noise_multiplier = 1}),
@@ -41,8 +46,8 @@ Step private_step(const Sampling& sampling, const World& world) {
 }
 
 // On several ranks, one all-reduce of the flattened gradient, and no check of any kind.
-Step plain_step(std::int64_t batch_size, const World& world) {
-  return [=, trainer = std::make_shared<Trainer>()] {
+Step plain_step(std::int64_t batch_size, const World& world, at::MemoryFormat format) {
+  return [=, trainer = std::make_shared<Trainer>(format)] {
     trainer->optimizer.zero_grad();
     trainer->losses(torch::randint(kRecords, {batch_size / world.size()})).mean().backward();
     if (world.size() > 1) {
@@ -87,29 +92,31 @@ void print_ratio(const Json& times, const std::string& above, const std::string&
 }  // namespace
 
 TEST_CASE("one process") {
-  const Json times = run_ranks(1, [](int) {
+  const at::MemoryFormat format = GENERATE(from_range(kFormats));
+  const Json times = run_ranks(1, [&](int) {
     at::set_num_threads(2);
     const World world = World::alone();
-    return time_in_turns({{"plain", plain_step(512, world)},
-                          {"private", private_step(FixedSize{kRecords, 512}, world)}},
+    return time_in_turns({{"plain", plain_step(512, world, format)},
+                          {"private", private_step(FixedSize{kRecords, 512}, world, format)}},
                          world);
   })[0];
-  std::puts("Batch 512, two threads:");
+  std::printf("%s, batch 512, two threads:\n", c10::str(format).c_str());
   print_ratio(times, "private", "plain");
 }
 
 TEST_CASE("two ranks") {
-  const Json times = run_ranks(2, [](int rank) {
+  const at::MemoryFormat format = GENERATE(from_range(kFormats));
+  const Json times = run_ranks(2, [&](int rank) {
     const World both = World::from_launcher();
     const FixedSize sampling{kRecords, 1024};
     const Step idle = [] {};
     return time_in_turns(
-        {{"private, one rank", rank == 0 ? private_step(sampling, World::alone()) : idle},
-         {"private, two ranks", private_step(sampling, both)},
-         {"plain, two ranks", plain_step(1024, both)}},
+        {{"private, one rank", rank == 0 ? private_step(sampling, World::alone(), format) : idle},
+         {"private, two ranks", private_step(sampling, both, format)},
+         {"plain, two ranks", plain_step(1024, both, format)}},
         both);
   })[0];
-  std::puts("Global batch 1024, one thread on each rank:");
+  std::printf("%s, global batch 1024, one thread on each rank:\n", c10::str(format).c_str());
   print_ratio(times, "private, one rank", "private, two ranks");
   print_ratio(times, "private, two ranks", "plain, two ranks");
 }
