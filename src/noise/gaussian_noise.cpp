@@ -1,6 +1,6 @@
 #include "src/noise/gaussian_noise.h"
 
-#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -21,17 +21,21 @@
 namespace shoal::detail {
 namespace {
 
-// About 20 microseconds of work: less is not worth waking a thread.
+// About 35 microseconds of work: less is not worth waking a thread.
 constexpr std::int64_t kValuesPerThread = 8192;
 
 template <typename Real>
 void add_on_cpu(const at::Tensor& slice, const Key& key, const NoiseRequest& request) {
-  Real* const values = slice.data_ptr<Real>();
-  at::parallel_for(0, slice.numel(), kValuesPerThread, [&](std::int64_t begin, std::int64_t end) {
+  const Real* const start = slice.data_ptr<Real>();
+  const auto add_to_run = [&](char** data, const std::int64_t* /*strides*/, std::int64_t count) {
+    auto* const first = reinterpret_cast<Real*>(*data);
     NoiseRequest part = request;
-    part.offset += begin;
-    add_noise(std::span(values + begin, values + end), key, part);
-  });
+    part.offset += first - start;
+    add_noise(std::span(first, count), key, part);
+  };
+  // at::parallel_for would be serial here: it is a template, and this is not built with OpenMP.
+  at::Tensor flat = slice.view(-1);
+  at::TensorIterator::nullary_op(flat).for_each(add_to_run, kValuesPerThread);
 }
 
 #ifdef SHOAL_WITH_CUDA

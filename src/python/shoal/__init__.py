@@ -43,6 +43,7 @@ from shoal._privacy import epsilon_lower_bound as epsilon_lower_bound
 from shoal._privacy import report_ledger as report_ledger
 from shoal._shards import ShardView as ShardView
 from shoal._shards import check_partition as check_partition
+from shoal._trace import record_trace as record_trace
 
 __version__ = _privacy.version
 
@@ -57,7 +58,6 @@ _ON_FIRST_USE = {
     "Unprotected": "_training",
     "check_replicas": "_training",
     "language_model_loss": "_losses",
-    "record_trace": "_trace",
     "replace_batch_norm": "_batch_norm",
 }
 
@@ -65,7 +65,6 @@ if TYPE_CHECKING:
     from shoal._batch_norm import replace_batch_norm as replace_batch_norm
     from shoal._engine import Engine as Engine
     from shoal._losses import language_model_loss as language_model_loss
-    from shoal._trace import record_trace as record_trace
     from shoal._training import AdaptiveClipping as AdaptiveClipping
     from shoal._training import BatchMemoryManager as BatchMemoryManager
     from shoal._training import Mechanism as Mechanism

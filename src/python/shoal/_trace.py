@@ -9,11 +9,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
-
-from torch.utils.data import DataLoader, IterableDataset
+from typing import TYPE_CHECKING, Any
 
 from shoal._privacy import Shard
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
 
 
 class _Log:
@@ -95,6 +96,8 @@ def record_trace(
         rank: By default that of torch.distributed, or of the launcher.
         to_global: Maps the loader's indices to the whole dataset's, if ranks hold parts of it.
     """
+    from torch.utils.data import IterableDataset  # Auditing alone must not import torch.
+
     if isinstance(loader.dataset, IterableDataset):
         raise ValueError(
             "an IterableDataset has no indices to record; log its records' ids yourself"
