@@ -3,6 +3,8 @@
 #include <torch/optim/lbfgs.h>
 #include <torch/optim/optimizer.h>
 
+#include "src/engine/optimizer_state.h"
+
 namespace shoal {
 
 Optimizer::Optimizer(torch::optim::Optimizer& optimizer)
@@ -14,6 +16,10 @@ Optimizer::Optimizer(torch::optim::Optimizer& optimizer)
         return all;
       }),
       step([&optimizer] { optimizer.step(); }),
+      save_state([&optimizer] { return detail::save_optimizer_state(optimizer); }),
+      load_state([&optimizer](const SavedState& saved) {
+        detail::load_optimizer_state(optimizer, saved);
+      }),
       reevaluates_loss(dynamic_cast<torch::optim::LBFGS*>(&optimizer) != nullptr) {}
 
 }  // namespace shoal
