@@ -3,8 +3,10 @@
 // The whole public API. The headers under shoal/privacy/ can also be used without LibTorch.
 
 #include "shoal/batch_memory_manager.h"
+#include "shoal/canaries.h"
 #include "shoal/clipping.h"
 #include "shoal/engine.h"
+#include "shoal/federated.h"
 #include "shoal/mechanism.h"
 #include "shoal/model.h"
 #include "shoal/optimizer.h"
@@ -19,6 +21,7 @@
 #include "shoal/privacy/sampler.h"
 #include "shoal/privacy/sampling.h"
 #include "shoal/privacy/shard.h"
+#include "shoal/private_statistics.h"
 #include "shoal/replicas.h"
 #include "shoal/statistics.h"
 #include "shoal/world.h"

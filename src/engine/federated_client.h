@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "shoal/federated.h"
+
+namespace shoal::detail {
+
+// Lends one model to each client in turn, and takes back every trace of the client.
+class ClientTrainer {
+ public:
+  // Throws std::invalid_argument if the model has nothing to train.
+  ClientTrainer(Model model, double learning_rate, std::int64_t steps);
+
+  // Both are flat. `gradient` is the mean over the local steps, without the correction.
+  struct Result {
+    at::Tensor change;
+    at::Tensor gradient;
+  };
+  // Local SGD, with `correction`, if defined, added to each gradient. The model is then as before.
+  Result train(std::int64_t client, const ClientLossFunction& loss_fn,
+               const at::Tensor& correction) const;
+
+  // Adds `rate` times a flat vector to the trainable parameters.
+  void move_by(const at::Tensor& flat, double rate) const;
+
+  const Model& model() const { return model_; }
+  // Of a flat vector: float32, or float64 if any parameter is.
+  std::int64_t size() const { return size_; }
+  const at::TensorOptions& flat_options() const { return flat_options_; }
+
+ private:
+  at::Tensor flattened(const std::vector<at::Tensor>& tensors) const;
+  at::Tensor gradient_of(const at::Tensor& loss) const;
+  void restore(const NamedTensors& buffers, const std::vector<at::Tensor>& weights) const;
+
+  Model model_;
+  double learning_rate_;
+  std::int64_t steps_;
+  // Each once, even if it is tied.
+  std::vector<at::Tensor> trainable_;
+  std::int64_t size_ = 0;
+  at::TensorOptions flat_options_ = at::dtype(at::kFloat);
+};
+
+}  // namespace shoal::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "src/distributed/agreement.h"
+
+// Starting every rank from one model.
+namespace shoal::detail {
+
+// The name, type and shape of each parameter and buffer.
+Settings settings_of_model(const Model& model);
+
+// Gives every rank the parameters and buffers of rank 0. Their settings must already agree.
+void copy_weights_from_first(const World& world, const Model& model);
+
+}  // namespace shoal::detail
