@@ -51,13 +51,22 @@ __version__ = _privacy.version
 _ON_FIRST_USE = {
     "AdaptiveClipping": "_training",
     "BatchMemoryManager": "_training",
+    "Canaries": "_training",
     "Engine": "_engine",
+    "FederatedEngine": "_training",
     "Mechanism": "_training",
+    "Moments": "_training",
+    "PrivateMoments": "_training",
     "ReplicaCheck": "_training",
     "StepResult": "_training",
     "Unprotected": "_training",
+    "audit_canaries": "_training",
     "check_replicas": "_training",
+    "evaluate": "_training",
+    "gather_rows": "_training",
     "language_model_loss": "_losses",
+    "padded_batches": "_training",
+    "private_moments": "_training",
     "replace_batch_norm": "_batch_norm",
 }
 
@@ -67,11 +76,20 @@ if TYPE_CHECKING:
     from shoal._losses import language_model_loss as language_model_loss
     from shoal._training import AdaptiveClipping as AdaptiveClipping
     from shoal._training import BatchMemoryManager as BatchMemoryManager
+    from shoal._training import Canaries as Canaries
+    from shoal._training import FederatedEngine as FederatedEngine
     from shoal._training import Mechanism as Mechanism
+    from shoal._training import Moments as Moments
+    from shoal._training import PrivateMoments as PrivateMoments
     from shoal._training import ReplicaCheck as ReplicaCheck
     from shoal._training import StepResult as StepResult
     from shoal._training import Unprotected as Unprotected
+    from shoal._training import audit_canaries as audit_canaries
     from shoal._training import check_replicas as check_replicas
+    from shoal._training import evaluate as evaluate
+    from shoal._training import gather_rows as gather_rows
+    from shoal._training import padded_batches as padded_batches
+    from shoal._training import private_moments as private_moments
 else:
 
     def __getattr__(name: str) -> object:

@@ -18,6 +18,9 @@ void bind_world(py::module_& module);
 void bind_partition(py::module_& module);
 void bind_engine(py::module_& module);
 void bind_mechanism(py::module_& module);
+void bind_statistics(py::module_& module);
+void bind_federated(py::module_& module);
+void bind_canaries(py::module_& module);
 
 // These convert Python's arguments. They need the GIL; their results do not.
 

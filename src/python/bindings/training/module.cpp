@@ -36,6 +36,9 @@ PYBIND11_MODULE(_training, module) {
   bind_partition(module);
   bind_engine(module);
   bind_mechanism(module);
+  bind_statistics(module);
+  bind_federated(module);
+  bind_canaries(module);
 }
 
 }  // namespace shoal::python
