@@ -1,0 +1,138 @@
+"""Time and peak memory of a private step, by shoal and by Opacus, as ratios to a plain step."""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+from trainers import TRAINERS
+from workloads import GPU_WORKLOADS, WORKLOADS
+
+ALL_WORKLOADS = WORKLOADS | GPU_WORKLOADS
+SAME_SUM = 1e-3
+MEBIBYTE = 2**20
+
+
+def build(name):
+    torch.manual_seed(0)
+    return ALL_WORKLOADS[name]()
+
+
+def prepare(options):
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(options.threads)
+    torch.set_default_device(options.device)
+
+
+def clipped_sum(name, trainer):
+    work = build(name)
+    for module in work.model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    TRAINERS[trainer](work, 0.0)()
+    return torch.cat([p.grad.flatten() for p in work.model.parameters() if p.requires_grad])
+
+
+def agreeing_trainers(name, trainers):
+    """Those that run this model and compute shoal's clipped sum. Says why the others do not."""
+    expected = clipped_sum(name, "shoal")
+    agreeing = []
+    for trainer in trainers:
+        if trainer.startswith("Opacus"):
+            try:
+                error = ((clipped_sum(name, trainer) - expected).norm() / expected.norm()).item()
+            except Exception as failure:
+                print(f"  {trainer}: fails with {type(failure).__name__}")
+                continue
+            if not error <= SAME_SUM:
+                print(f"  {trainer}: its clipped sum differs by {error:.1e}")
+                continue
+        agreeing.append(trainer)
+    return agreeing
+
+
+def resident_peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def peak_memory(name, trainer, options):
+    """In a process of its own: bytes at the peak of building the model and taking three steps."""
+    prepare(options)
+    step = TRAINERS[trainer](build(name), 1.0)
+    for _ in range(3):
+        step()
+    return torch.cuda.max_memory_allocated() if options.device == "cuda" else resident_peak()
+
+
+def step_times(name, trainers, options):
+    steps = {trainer: TRAINERS[trainer](build(name), 1.0) for trainer in trainers}
+
+    def seconds(step):
+        start = time.perf_counter()
+        step()
+        if options.device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    # shoal's checks run in most of the first steps, and then in one of 128.
+    for trainer, step in steps.items():
+        for _ in range(5 if trainer == "shoal" else 1):
+            step()
+    times = {trainer: [] for trainer in trainers}
+    end = time.perf_counter() + options.seconds
+    while time.perf_counter() < end or len(times["plain"]) < options.rounds:
+        for trainer, step in steps.items():
+            times[trainer].append(seconds(step))
+    return times
+
+
+def measure_speed(name, options):
+    prepare(options)
+    trainers = ["plain", "shoal"] if options.no_peers else agreeing_trainers(name, TRAINERS)
+    return step_times(name, trainers, options)
+
+
+def in_new_process(function, *arguments):
+    # Forking spares the imports. It is safe, as this process never starts torch's threads.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def report(name, options):
+    print(name, flush=True)
+    times = in_new_process(measure_speed, name, options)
+    plain = times.pop("plain")
+    print(f"  plain: {statistics.median(plain) * 1e3:.1f} ms, {len(plain)} rounds", end="")
+    if not options.no_memory:
+        plain_memory = in_new_process(peak_memory, name, "plain", options)
+        print(f", {plain_memory / MEBIBYTE:.0f} MiB", end="")
+    for trainer, seconds in times.items():
+        ratios = [ours / theirs for ours, theirs in zip(seconds, plain, strict=True)]
+        low, median, high = statistics.quantiles(ratios)
+        print(f"\n  {trainer}: time {median:.2f}x (quartiles {low:.2f}, {high:.2f})", end="", flush=True)
+        if not options.no_memory:
+            memory = in_new_process(peak_memory, name, trainer, options)
+            print(f", memory {memory / plain_memory:.2f}x", end="")
+    print(flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(ALL_WORKLOADS)}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=15, help="the least time for a model")
+    parser.add_argument("--rounds", type=int, default=7, help="the fewest steps of each trainer")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--no-memory", action="store_true")
+    options = parser.parse_args()
+    for name in options.models or (ALL_WORKLOADS if options.device == "cuda" else WORKLOADS):
+        report(name, options)
+
+
+if __name__ == "__main__":
+    main()
