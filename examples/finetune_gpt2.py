@@ -109,7 +109,11 @@ def main() -> None:
     rate = options.learning_rate or (3e-3 if options.lora else 3e-4)
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=rate)
     engine = shoal.Engine(
-        model.train(), optimizer, plan, clip_norm=1.0, physical_batch_size=options.physical_batch_size
+        model.train(),
+        optimizer,
+        plan,
+        clip_norm=1.0,
+        physical_batch_size=options.physical_batch_size,
     )
     steps = engine.steps(lambda indices: record_losses(model, pad([training[i] for i in indices])))
     for _ in tqdm(steps, disable=None):

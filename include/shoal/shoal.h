@@ -5,6 +5,7 @@
 #include "shoal/batch_memory_manager.h"
 #include "shoal/canaries.h"
 #include "shoal/clipping.h"
+#include "shoal/clipping_rule.h"
 #include "shoal/engine.h"
 #include "shoal/federated.h"
 #include "shoal/mechanism.h"

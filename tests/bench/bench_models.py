@@ -113,7 +113,11 @@ def report(name, options):
     for trainer, seconds in times.items():
         ratios = [ours / theirs for ours, theirs in zip(seconds, plain, strict=True)]
         low, median, high = statistics.quantiles(ratios)
-        print(f"\n  {trainer}: time {median:.2f}x (quartiles {low:.2f}, {high:.2f})", end="", flush=True)
+        print(
+            f"\n  {trainer}: time {median:.2f}x (quartiles {low:.2f}, {high:.2f})",
+            end="",
+            flush=True,
+        )
         if not options.no_memory:
             memory = in_new_process(peak_memory, name, trainer, options)
             print(f", memory {memory / plain_memory:.2f}x", end="")

@@ -72,9 +72,10 @@ struct Square : torch::autograd::Function<Square> {
 TEST_CASE("Both ways of clipping convolutions and linear layers equal a loop in double") {
   const auto method = GENERATE(ClippingMethod::graph, ClippingMethod::one_at_a_time);
   torch::manual_seed(0);
-  const nn::Sequential model(nn::Conv2d(nn::Conv2dOptions(1, 16, 4).stride(2).padding(1)), nn::Tanh(),
-                       nn::MaxPool2d(nn::MaxPool2dOptions(2).stride(1)), nn::Conv2d(16, 32, 3),
-                       nn::Flatten(), nn::Linear(128, 20), nn::Tanh(), nn::Linear(20, 3));
+  const nn::Sequential model(nn::Conv2d(nn::Conv2dOptions(1, 16, 4).stride(2).padding(1)),
+                             nn::Tanh(), nn::MaxPool2d(nn::MaxPool2dOptions(2).stride(1)),
+                             nn::Conv2d(16, 32, 3), nn::Flatten(), nn::Linear(128, 20), nn::Tanh(),
+                             nn::Linear(20, 3));
   REQUIRE(require_equals_loop(model, at::randn({kExamples, 1, 10, 10}), method) == method);
 }
 
@@ -109,8 +110,9 @@ TEST_CASE("BatchNorm is refused in training mode, by name or by experiment") {
   const auto loss_fn = [&](const at::Tensor& indices) {
     return losses_of(model, data.index_select(0, indices));
   };
-  REQUIRE_THROWS_WITH(unnamed.accumulate(loss_fn, at::arange(kExamples), at::zeros({unnamed.sum_size()})),
-                      ContainsSubstring("mixes examples"));
+  REQUIRE_THROWS_WITH(
+      unnamed.accumulate(loss_fn, at::arange(kExamples), at::zeros({unnamed.sum_size()})),
+      ContainsSubstring("mixes examples"));
 
   model->eval();
   REQUIRE_NOTHROW(by_name.begin_step(0));

@@ -12,7 +12,12 @@ import shoal
 
 EXAMPLES = 4
 VOCABULARY = 60
-SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
+SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 2,
+}
 
 
 def padded_text():

@@ -127,7 +127,9 @@ def test_long_rows_of_equal_values_stay_within_the_bound(shape, value, method):
     assert 0.01 / EXCESS <= step.sum.norm() <= 0.01 * EXCESS
 
 
-@pytest.mark.parametrize("model", [lambda: nn.Linear(32, 32), lambda: nn.Linear(32, 32, bias=False)])
+@pytest.mark.parametrize(
+    "model", [lambda: nn.Linear(32, 32), lambda: nn.Linear(32, 32, bias=False)]
+)
 @pytest.mark.parametrize("tokens", [1, 2, 64])
 def test_bf16_autocast_keeps_the_bound(model, tokens):
     loss = torch.autocast("cpu", torch.bfloat16)(paired_loss)
@@ -150,7 +152,9 @@ def test_a_bias_adds_its_tokens_before_the_norm():
 
 def test_the_padding_row_gets_no_signal():
     model = nn.Embedding(3, 1, padding_idx=0)
-    step = private_step(model, lambda m, ids: m(ids).sum((1, 2)), torch.tensor([[0, 1], [2, 2]]), clip_norm=9.0)
+    step = private_step(
+        model, lambda m, ids: m(ids).sum((1, 2)), torch.tensor([[0, 1], [2, 2]]), clip_norm=9.0
+    )
     assert step.norms.tolist() == [1, 2]
     assert step.sum.tolist() == [0, 1, 2]
 
@@ -186,7 +190,11 @@ def test_a_parameter_unfrozen_later_is_refused():
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     ("clip_norm", "bounds"),
-    [({"0": 0.2, "2": 0.9}, [0.2, 0.9]), ({"": 0.9, "0": 0.2}, [0.2, 0.9]), (0.5, [0.125**0.5] * 2)],
+    [
+        ({"0": 0.2, "2": 0.9}, [0.2, 0.9]),
+        ({"": 0.9, "0": 0.2}, [0.2, 0.9]),
+        (0.5, [0.125**0.5] * 2),
+    ],
 )
 def test_per_layer_clipping_bounds_each_layer(clip_norm, bounds, method):
     model, data = mlp(), randn(6, 2, 40)
@@ -257,7 +265,10 @@ def test_the_adaptive_count_and_the_sum_together_spend_the_plans_multiplier():
         ({"clip_norm": {"": 1, "head": 1}, "clipping": "per_layer"}, "names 'head'"),
         ({"clip_norm": {"0": 1, "2": 1}}, "per_layer"),
         ({"clipping": "ghost"}, "'flat', 'per_layer'"),
-        ({"clipping": "adaptive", "adaptive": shoal.AdaptiveClipping(budget_share=1)}, "budget_share"),
+        (
+            {"clipping": "adaptive", "adaptive": shoal.AdaptiveClipping(budget_share=1)},
+            "budget_share",
+        ),
     ],
 )
 def test_bad_bounds_are_named(options, match):
@@ -275,7 +286,9 @@ def test_a_user_with_many_rows_is_clipped_once(layout):
         if layout == "padded":
             return (model(users).square().sum(2) * real).sum(1) / real.sum(1)
         per_row = model(users[real]).square().sum(1)
-        return per_row.new_zeros(len(users)).index_add(0, real.nonzero()[:, 0], per_row) / real.sum(1)
+        return per_row.new_zeros(len(users)).index_add(0, real.nonzero()[:, 0], per_row) / real.sum(
+            1
+        )
 
     step = private_step(model, loss, rows)
     assert step.method == {"padded": "graph", "ragged": "one_at_a_time"}[layout]

@@ -79,7 +79,9 @@ def test_mixing_behind_a_zero_weight_is_refused():
     assert_refused(behind_zero_weight(), "mixes examples")
 
 
-@pytest.mark.parametrize("options", [{"clipping_method": "one_at_a_time"}, {"physical_batch_size": 2}])
+@pytest.mark.parametrize(
+    "options", [{"clipping_method": "one_at_a_time"}, {"physical_batch_size": 2}]
+)
 def test_mixing_is_refused_however_the_batch_is_cut(options):
     assert_refused(two_layers(MIXING["maximum"]), "mixes examples", **options)
 
@@ -249,7 +251,10 @@ def test_honest_randomness_stays_on_the_graph(name):
     assert (step.method, step.warnings) == ("graph", [])
 
 
-@pytest.mark.parametrize("draw", [np.random.rand, lambda n: np.random.default_rng(random.Random().getrandbits(32)).random(n)])
+@pytest.mark.parametrize(
+    "draw",
+    [np.random.rand, lambda n: np.random.default_rng(random.Random().getrandbits(32)).random(n)],
+)
 def test_randomness_that_the_check_cannot_still_means_one_at_a_time(draw):
     model = two_layers(lambda m, x: m.a(x + 5 * torch.tensor(draw(len(x))).float()[:, None]))
     step = private_step(model, squares, X)
@@ -285,6 +290,8 @@ def test_checks_are_marked_rare_and_leave_the_random_states_alone():
     while not engine.done:
         engine.step(loss)
     torch.set_rng_state(states[0]), np.random.set_state(states[1]), random.setstate(states[2])
-    expected = [(False, torch.rand(1).item(), np.random.rand(), random.random()) for _ in range(600)]
+    expected = [
+        (False, torch.rand(1).item(), np.random.rand(), random.random()) for _ in range(600)
+    ]
     assert [call for call in calls if not call[0]] == expected
     assert 0 < len(calls) - 600 <= 40

@@ -107,7 +107,9 @@ def test_random_networks_equal_the_loop():
     methods = []
     for seed in range(NETWORKS):
         try:
-            methods.append(assert_equals_loop(*random_network(seed), method=None, tolerance=1e-8).method)
+            methods.append(
+                assert_equals_loop(*random_network(seed), method=None, tolerance=1e-8).method
+            )
         except Exception as error:
             raise AssertionError(f"network {seed}") from error
     assert NETWORKS / 2 < methods.count("graph") < NETWORKS

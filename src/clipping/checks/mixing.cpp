@@ -15,6 +15,8 @@ constexpr double kSameGradient = 1e-4;
 // Rounding can tip a ReLU or a maximum, which leaves the loss as it was, and moves the gradient by
 // less than this in all but tiny layers. Half precision moves it by about a tenth as much.
 constexpr double kRoundedGradient = 0.1;
+// One rounding error may be this many times another of the same sum.
+constexpr double kRoundingSpread = 10;
 constexpr std::int64_t kMostProbes = 6;
 constexpr std::int64_t kMostFiniteExamples = 16;
 constexpr int kRepeatsBeforeRefusal = 16;
@@ -178,12 +180,31 @@ class MixingCheck {
     if (same_kernels && from_copies.relative > kSameGradient) {
       return gross || loss_moved ? Finding::grossly_by_content : Finding::by_content;
     }
+    if (distance.absolute <= kRoundingSpread * rounding_error(probe)) {
+      return Finding::same;
+    }
     if (gross) {
       return Finding::by_size;
     }
     const bool rounding =
         coarse || (same_kernels && values_close(in_batch.losses, single.losses, 1e-5, 1e-6));
     return rounding && distance.relative <= kRoundedGradient ? Finding::same : Finding::unexplained;
+  }
+
+  // How far a gradient moves when nothing but its rounding changes: far, if its terms cancel.
+  double rounding_error(std::int64_t probe) const {
+    constexpr double kOddWeight = 0.7;
+    const Measurement plain = trial_.measure(alone(probe), 0);
+    Measurement scaled = trial_.measure(
+        alone(probe), [](const at::Tensor& losses) { return at::full_like(losses, kOddWeight); });
+    for (at::Tensor& part : scaled.gradient) {
+      if (part.defined()) {
+        part = part / kOddWeight;
+      }
+    }
+    const double error = distance_between(plain.gradient, scaled.gradient).absolute;
+    // With another loss, it was chance that moved the gradient.
+    return std::isfinite(error) && plain.losses.equal(scaled.losses[0]) ? error : 0;
   }
 
   bool repeats(const at::Tensor& losses, Trial::Draws draws) const {

@@ -21,7 +21,8 @@ void describe_graph(const at::Tensor& losses, Measurement& measurement) {
     return;
   }
   for (const NodePtr& node : nodes_below(edge_of(losses).function)) {
-    measurement.graph = c10::hash_combine(measurement.graph, typeid(*node.get()).hash_code());
+    const Node& operation = *node;
+    measurement.graph = c10::hash_combine(measurement.graph, typeid(operation).hash_code());
     for (std::uint32_t output = 0; output < node->num_inputs(); ++output) {
       const auto& metadata = node->input_metadata(output);
       if (metadata.was_default_constructed() || metadata.is_nested_tensor()) {

@@ -49,7 +49,7 @@ class ConvolutionTerm final : public Term {
   void add_weighted(const at::Tensor& target, const at::Tensor& weights) const override {
     const auto type = target.scalar_type();
     const at::Tensor scaled = responses_.to(type) * per_example(weights, responses_);
-    if (target.is_cpu()) {
+    if (target.is_cpu() && covers_images()) {
       const Shape no_padding(convolution_.stride.size(), 0);
       target.add_(std::get<1>(at::convolution_backward(
           scaled.flatten(0, 1), images_.to(type).flatten(0, 1), target, std::nullopt,
@@ -78,6 +78,18 @@ class ConvolutionTerm final : public Term {
   std::int64_t examples() const { return images_.size(0); }
   std::int64_t size() const { return c10::multiply_integers(convolution_.weight); }
   std::int64_t tokens() const { return responses_.numel() / examples() / responses_.size(2); }
+
+  // False for a transposed convolution with so much output padding that whole patches lie in it.
+  bool covers_images() const {
+    for (std::int64_t dim = 0; dim < std::ssize(convolution_.stride); ++dim) {
+      const std::int64_t span = convolution_.dilation[dim] * (convolution_.weight[dim + 2] - 1) + 1;
+      const std::int64_t room = images_.size(dim + 3) + 2 * convolution_.padding[dim] - span;
+      if (room / convolution_.stride[dim] + 1 != responses_.size(dim + 3)) {
+        return false;
+      }
+    }
+    return true;
+  }
 
   // From [examples * images, width, places] to [examples, images * places, width].
   at::Tensor as_tokens(const at::Tensor& columns) const {

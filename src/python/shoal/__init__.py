@@ -67,6 +67,8 @@ _ON_FIRST_USE = {
     "language_model_loss": "_losses",
     "padded_batches": "_training",
     "private_moments": "_training",
+    "record_trace": "_trace",
+    "register_rule": "_training",
     "replace_batch_norm": "_batch_norm",
 }
 
@@ -90,6 +92,7 @@ if TYPE_CHECKING:
     from shoal._training import gather_rows as gather_rows
     from shoal._training import padded_batches as padded_batches
     from shoal._training import private_moments as private_moments
+    from shoal._training import register_rule as register_rule
 else:
 
     def __getattr__(name: str) -> object:

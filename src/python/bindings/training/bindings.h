@@ -17,6 +17,7 @@ namespace shoal::python {
 void bind_world(py::module_& module);
 void bind_partition(py::module_& module);
 void bind_engine(py::module_& module);
+void bind_clipping_rule(py::module_& module);
 void bind_mechanism(py::module_& module);
 void bind_statistics(py::module_& module);
 void bind_federated(py::module_& module);

@@ -35,6 +35,7 @@ PYBIND11_MODULE(_training, module) {
   bind_world(module);
   bind_partition(module);
   bind_engine(module);
+  bind_clipping_rule(module);
   bind_mechanism(module);
   bind_statistics(module);
   bind_federated(module);

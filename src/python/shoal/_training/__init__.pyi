@@ -1,5 +1,6 @@
 # The extension module on LibTorch. Each stub here describes one file of bindings/training/.
 from .canaries import *
+from .clipping_rule import *
 from .engine import *
 from .federated import *
 from .mechanism import *
