@@ -9,6 +9,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
+
 from trainers import TRAINERS
 from workloads import GPU_WORKLOADS, WORKLOADS
 

@@ -5,10 +5,10 @@ import timm
 import torch
 import torch.nn.functional as F
 import transformers as hf
-from clipping_reference import squares
 from torch import nn
 
 import shoal
+from clipping_reference import squares
 
 EXAMPLES = 4
 VOCABULARY = 60

@@ -4,6 +4,9 @@ import math
 
 import pytest
 import torch
+from torch import nn, randn
+
+import shoal
 from clipping_reference import (
     Net,
     clip_and_sum,
@@ -15,9 +18,6 @@ from clipping_reference import (
     take_step,
     trainable,
 )
-from torch import nn, randn
-
-import shoal
 
 EXCESS = 1 + 1e-5
 METHODS = ["graph", "one_at_a_time"]

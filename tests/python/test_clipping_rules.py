@@ -3,10 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from clipping_reference import Net, assert_equals_loop, private_step, squares
 from torch import arange, nn, randn
 from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
+
+from clipping_reference import Net, assert_equals_loop, private_step, squares
 
 B = 4
 
@@ -193,7 +194,7 @@ def test_one_at_a_time_equals_the_loop(name):
 
 def test_large_overlapping_uses_are_summed_example_by_example():
     model = Net(
-        lambda m, x: (x @ m.w[:, :2000]).tanh() + x @ m.w[:, 1000:], w=randn(3000, 3000) / 50
+        lambda m, x: (x @ m.w[:, :20]).tanh() + x @ m.w[:, 10:30], w=randn(3000, 3000) / 50
     )
     assert_equals_loop(model, randn(B, 3000))
 

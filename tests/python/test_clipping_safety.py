@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from clipping_reference import Net, full_batch_engine, private_step, squares, take_step
 from torch import nn, randn
 from torch.nn.utils import parametrizations
 
 import shoal
+from clipping_reference import Net, full_batch_engine, private_step, squares, take_step
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,9 @@ import random
 
 import torch
 import torch.nn.functional as F
-from clipping_reference import Net, assert_equals_loop
 from torch import arange, nn, randn
+
+from clipping_reference import Net, assert_equals_loop
 
 NETWORKS = int(os.environ.get("SHOAL_RANDOM_NETWORKS", "150"))
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from clipping_reference import assert_equals_loop, private_step, relative_error
 from stock_models import STOCK_MODELS
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from clipping_reference import Net, assert_equals_loop, private_step, squares
 from torch import nn, randn
 
 import shoal
+from clipping_reference import Net, assert_equals_loop, private_step, squares
 
 
 def scaled_sine(name):

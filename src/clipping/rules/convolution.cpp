@@ -2,7 +2,7 @@
 
 #include "src/clipping/graph/nodes.h"
 #include "src/clipping/rules/rule.h"
-#include "src/clipping/terms/patches.h"
+#include "src/clipping/terms/convolution.h"
 
 namespace shoal::clipping {
 namespace {

@@ -1,14 +1,18 @@
+#include "src/clipping/terms/convolution.h"
+
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
 
 #include "src/clipping/graph/operation.h"
+#include "src/clipping/terms/gather.h"
 #include "src/clipping/terms/gram.h"
-#include "src/clipping/terms/patches.h"
 
 namespace shoal::clipping {
 namespace {
 
 // Patches are unfolded for as many examples at a time as keep them under this many values.
-constexpr std::int64_t kCpuPatchValues = std::int64_t{1} << 20;
+constexpr std::int64_t kCpuPatchValues = std::int64_t{1} << 17;
 constexpr std::int64_t kDevicePatchValues = std::int64_t{1} << 26;
 
 class ConvolutionTerm final : public Term {
@@ -21,29 +25,37 @@ class ConvolutionTerm final : public Term {
   Shape shape() const override { return convolution_.weight; }
 
   at::Tensor dense(std::int64_t first, std::int64_t count, at::ScalarType type) const override {
+    const std::int64_t groups = convolution_.groups;
     const at::Tensor gradients = at::empty({count, size()}, images_.options().dtype(type));
-    in_chunks(first, count, type,
-              [&](auto start, auto length, const auto& patches, auto responses) {
-                const at::Tensor of_images =
-                    patches.weight_gradients(responses).view({length, -1, size()});
-                gradients.narrow(0, start - first, length)
-                    .copy_(of_images.size(1) == 1 ? of_images.squeeze(1) : of_images.sum(1));
-              });
+    const auto by_group = [&](const at::Tensor& matrices) {
+      return matrices.reshape({matrices.size(0) * groups, -1, matrices.size(2)});
+    };
+    in_chunks(count, [&](std::int64_t start, std::int64_t length) {
+      const at::Tensor left = by_group(responses(first + start, length, type));
+      const at::Tensor right = by_group(patches(first + start, length, type)).mT();
+      at::Tensor target = gradients.narrow(0, start, length);
+      if (images_.size(1) == 1) {
+        target = target.view({left.size(0), left.size(1), -1});
+        at::bmm_out(target, left, right);
+      } else {
+        at::sum_out(target, at::bmm(left, right).view({length, -1, size()}), 1);
+      }
+    });
     return gradients.unflatten(1, convolution_.weight);
   }
 
   SquaredNorms squared_norms() const override {
-    Tensors values;
-    Tensors errors;
     const auto type = wide_type(images_);
-    in_chunks(0, examples(), type, [&](auto, auto, const auto& patches, auto responses) {
-      const SquaredNorms norms = sum_of_products(
-          images_.size(1) == 1 ? patches.grams() : gram_matrices(as_tokens(patches.unfolded())),
-          gram_matrices(as_tokens(responses)), type);
-      values.push_back(norms.value);
-      errors.push_back(norms.error);
+    const at::Tensor found = at::empty({2, examples()}, images_.options().dtype(at::kDouble));
+    const auto grams = [&](const at::Tensor& columns) {
+      return gram_matrices(columns.mT().reshape({-1, tokens(), columns.size(1)}));
+    };
+    in_chunks(examples(), [&](std::int64_t start, std::int64_t length) {
+      const SquaredNorms norms = sum_of_products(grams(patches(start, length, type)),
+                                                 grams(responses(start, length, type)), type);
+      found.narrow(1, start, length).copy_(at::stack({norms.value, norms.error}));
     });
-    return {at::cat(values), at::cat(errors)};
+    return {found[0], found[1]};
   }
 
   void add_weighted(const at::Tensor& target, const at::Tensor& weights) const override {
@@ -58,10 +70,12 @@ class ConvolutionTerm final : public Term {
       return;
     }
     // cuDNN may choose Winograd or FFT algorithms, whose error the norms do not allow for.
-    in_chunks(0, examples(), type, [&](auto start, auto length, const auto& patches, auto) {
-      const at::Tensor responses = scaled.narrow(0, start, length).flatten(0, 1).flatten(2);
-      target.add_(at::tensordot(responses, patches.unfolded(), {0, 2}, {0, 2}).view(shape()));
-    });
+    for (std::int64_t start = 0; start < examples(); start += chunk()) {
+      const std::int64_t length = std::min(chunk(), examples() - start);
+      target.add_(at::tensordot(scaled.narrow(0, start, length).flatten(0, 1).flatten(2),
+                                patches(start, length, type), {0, 2}, {0, 2})
+                      .view(shape()));
+    }
   }
 
   void erase(const at::Tensor& examples) override {
@@ -91,24 +105,62 @@ class ConvolutionTerm final : public Term {
     return true;
   }
 
-  // From [examples * images, width, places] to [examples, images * places, width].
-  at::Tensor as_tokens(const at::Tensor& columns) const {
-    return columns.mT().reshape({-1, tokens(), columns.size(1)});
+  // [images, out channels, places], of these examples.
+  at::Tensor responses(std::int64_t first, std::int64_t count, at::ScalarType type) const {
+    return responses_.narrow(0, first, count).flatten(0, 1).flatten(2).to(type);
   }
 
-  // Calls visit(first example, examples, their patches, their responses as matrices).
-  template <typename Visit>
-  void in_chunks(std::int64_t first, std::int64_t count, at::ScalarType type, Visit visit) const {
+  // [images, in channels * kernel, places]: what the weight multiplies, for these examples.
+  at::Tensor patches(std::int64_t first, std::int64_t count, at::ScalarType type) const {
+    const std::int64_t spatial = std::ssize(convolution_.stride);
+    at::Tensor images = images_.narrow(0, first, count).flatten(0, 1).to(type);
+    Shape pad;
+    for (std::int64_t dim = spatial - 1; dim >= 0; --dim) {
+      pad.append(2, convolution_.padding[dim]);
+    }
+    if (pad != Shape(pad.size(), 0)) {
+      images = at::constant_pad_nd(images, pad);
+    }
+    Shape sizes{images.size(0), images.size(1)};
+    Shape strides{images.stride(0), images.stride(1)};
+    for (std::int64_t dim = 0; dim < spatial; ++dim) {
+      sizes.push_back(convolution_.weight[dim + 2]);
+      strides.push_back(images.stride(dim + 2) * convolution_.dilation[dim]);
+    }
+    for (std::int64_t dim = 0; dim < spatial; ++dim) {
+      sizes.push_back(responses_.size(dim + 3));
+      strides.push_back(images.stride(dim + 2) * convolution_.stride[dim]);
+    }
+    return gather_matrices(images.as_strided(sizes, strides), spatial + 1);
+  }
+
+  // How many examples have their patches in memory at once.
+  std::int64_t chunk() const {
     const std::int64_t values = tokens() * convolution_.groups * size() / convolution_.weight[0];
-    const std::int64_t chunk = std::max<std::int64_t>(
-        (images_.is_cpu() ? kCpuPatchValues : kDevicePatchValues) / values, 1);
-    for (std::int64_t start = first; start < first + count; start += chunk) {
-      const std::int64_t length = std::min(chunk, first + count - start);
-      const auto part = [&](const at::Tensor& tensor) {
-        return tensor.narrow(0, start, length).flatten(0, 1).to(type);
+    const std::int64_t room = images_.is_cpu() ? kCpuPatchValues : kDevicePatchValues;
+    return std::max<std::int64_t>(room / values, 1);
+  }
+
+  // Calls visit(start, length) for parts of [0, count). On the CPU each thread takes parts of its
+  // own, so that their patches stay in its cache.
+  template <typename Visit>
+  void in_chunks(std::int64_t count, const Visit& visit) const {
+    const std::int64_t length = chunk();
+    const auto visit_range = [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t start = begin; start < end; start += length) {
+        visit(start, std::min(length, end - start));
+      }
+    };
+    if (images_.is_cpu() && count >= at::get_num_threads()) {
+      // at::parallel_for is serial in code that is built without OpenMP, as this is.
+      at::Tensor numbers = at::arange(count, at::kLong);
+      const auto visit_numbers = [&](char** data, const std::int64_t*, std::int64_t size) {
+        const std::int64_t begin = *reinterpret_cast<const std::int64_t*>(*data);
+        visit_range(begin, begin + size);
       };
-      visit(start, length, Patches(convolution_, part(images_), responses_.sizes().slice(3)),
-            part(responses_).flatten(2));
+      at::TensorIterator::nullary_op(numbers).for_each(visit_numbers, length);
+    } else {
+      visit_range(0, count);
     }
   }
 
