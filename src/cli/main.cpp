@@ -4,6 +4,7 @@
 
 #include "shoal/privacy/errors.h"
 #include "src/cli/command.h"
+#include "src/cli/page_file.h"
 
 namespace shoal::cli {
 namespace {
@@ -16,12 +17,8 @@ constexpr const char* kExitHelp =
 
 std::vector<Command> all_commands() {
   return {
-      account_command(),
-      calibrate_command(),
-      report_command(),
-      audit_ledger_command(),
-      audit_trace_command(),
-      audit_scores_command(),
+      account_command(),      calibrate_command(),   report_command(),
+      audit_ledger_command(), audit_trace_command(), audit_scores_command(),
   };
 }
 
@@ -38,6 +35,8 @@ CLI::App* declare(CLI::App& app, Command& command) {
   CLI::App* sub = parent->add_subcommand(name, command.summary);
   sub->footer("Examples:\n" + command.examples + kExitHelp);
   command.flags.push_back({"--json", "", "Print one JSON object, with infinity as \"inf\""});
+  command.flags.push_back(
+      {"--html", "FILE", "Also write the report as one self-contained web page"});
   for (const Flag& flag : command.flags) {
     if (flag.value.empty() && flag.name.starts_with("--")) {
       sub->add_flag(flag.name, flag.help)->disable_flag_override();
@@ -71,6 +70,9 @@ int execute(const Command& command, const CLI::App& parsed) {
     }
   }
   const auto [report, text, json] = command.run(arguments);
+  if (const auto path = arguments.text("--html")) {
+    write_page(*path, report);
+  }
   if (arguments.has("--json")) {
     for (const std::string& warning : report.warnings) {
       std::cerr << "shoal: warning: " << warning << '\n';

@@ -74,6 +74,8 @@ struct Report {
   std::string to_json() const;
   /// For people to read. Upper bounds are rounded up.
   std::string to_text() const;
+  /// One self-contained web page, with the guarantee in plain words and plots of it.
+  std::string to_html() const;
 };
 
 /// The report after the first `steps` steps of `plan`.

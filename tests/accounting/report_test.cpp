@@ -1,0 +1,107 @@
+#include "shoal/privacy/report.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "privacy/accounting/figures.h"
+#include "privacy/report/charts.h"
+
+namespace shoal {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+Report half_way(const std::string& unit = "user") {
+  return make_report(Plan(Poisson{60'000, 600},
+                          {.delta = 1e-5, .steps = 2000, .noise_multiplier = 1, .unit = unit}),
+                     1000);
+}
+
+TEST_CASE("a report states the guarantee and what it rests on") {
+  Report report = half_way();
+  report.details.push_back({"test_accuracy", 0.85});
+  report.details.push_back({"epsilon", 0.0});
+  const auto json = nlohmann::json::parse(report.to_json());
+  CHECK(json["epsilon"] == report.plan->epsilon_after(1000));
+  CHECK(json["planned_epsilon"] == report.plan->epsilon());
+  CHECK(json["test_accuracy"] == 0.85);
+  CHECK(json["secure"] == true);
+  CHECK(json["warnings"].empty());
+  CHECK_FALSE(json.contains("nominal_epsilon"));
+  for (const char* words : {"epsilon = 1.829", "1000 of 2000", "one user", "add_remove", "poisson",
+                            "pld", "Assumptions", "Not covered", "test accuracy"}) {
+    CHECK_THAT(report.to_text(), ContainsSubstring(words));
+    CHECK_THAT(report.to_html(), ContainsSubstring(words));
+  }
+}
+
+TEST_CASE("a seeded or void report says so in every form") {
+  Report report = half_way();
+  report.mark_insecure();
+  report.mark_insecure();
+  CHECK(report.warnings.size() == 1);
+  CHECK_THAT(report.to_text(), ContainsSubstring("NOT SECURE"));
+  report.total_epsilon = 3;
+  report.void_guarantee("the ledger was edited");
+  const auto json = nlohmann::json::parse(report.to_json());
+  CHECK(json["secure"] == false);
+  for (const char* key : {"epsilon", "planned_epsilon", "total_epsilon"}) {
+    CHECK(json[key] == "inf");
+  }
+  CHECK_THAT(report.to_html(), ContainsSubstring("the ledger was edited") &&
+                                   !ContainsSubstring("<svg") && !ContainsSubstring("1.829"));
+}
+
+TEST_CASE("a report says when RDP stands in") {
+  const Report report =
+      make_report(Plan(Poisson{100, 1}, {.delta = 1e-280, .steps = 9, .noise_multiplier = 1}), 9);
+  CHECK(report.accountant == "rdp");
+  CHECK_THAT(report.warnings.at(0), ContainsSubstring("rdp"));
+}
+
+TEST_CASE("text from a user's file stays text") {
+  const std::string hostile = "<script>\"&'\x1b[2J\n\xff";
+  Report report = half_way(hostile);
+  report.clipping = report.total_epsilon_note = hostile;
+  report.warnings.push_back(hostile);
+  report.findings = {{hostile, hostile}};
+  report.details.push_back({hostile, hostile});
+  CHECK_THAT(report.to_html(),
+             !ContainsSubstring("<script") && ContainsSubstring("&lt;script&gt;&quot;&amp;&#39;"));
+  CHECK_THAT(report.to_text(), !ContainsSubstring("\x1b"));
+  CHECK(nlohmann::json::accept(report.to_json()));
+}
+
+TEST_CASE("the page's plots show the report's own guarantee") {
+  const Report report = half_way();
+  const auto charts = reporting::charts_of(report);
+  REQUIRE(charts.size() == 3);
+  const PrivacyCurve curve({report.plan->event(1000)}, Adjacency::add_remove);
+  for (const auto& line : {charts[0].line, charts[0].dashed_line}) {
+    for (const auto& [steps, epsilon] : line) {
+      CHECK(std::abs(epsilon - report.plan->epsilon_after(std::llround(steps))) < 0.01);
+    }
+  }
+  for (const auto& [delta, epsilon] : charts[1].line) {
+    CHECK(std::abs(epsilon - curve.epsilon(delta)) < 0.01);
+  }
+  CHECK(charts[2].marker.y == 1 - curve.tradeoff({0.01})[0]);
+}
+
+TEST_CASE("figures are rounded so that bounds stay bounds") {
+  using accounting::rounded_down;
+  using accounting::rounded_up;
+  CHECK(rounded_up(1.82824) == "1.829");
+  CHECK(rounded_up(0.85) == "0.85");
+  CHECK(rounded_up(9.99901) == "10");
+  CHECK(rounded_up(123'441) == "123500");
+  CHECK(rounded_up(1.00001e-7) == "1.001e-07");
+  CHECK(rounded_up(HUGE_VAL) == "inf");
+  CHECK(rounded_down(9.36499) == "9.364");
+  CHECK(rounded_down(9.99999) == "9.999");
+}
+
+}  // namespace
+}  // namespace shoal
