@@ -8,14 +8,18 @@ namespace {
 
 constexpr std::size_t kLineWidth = 100;
 
-// `words` after `lead`, wrapped to hang under their own start.
-std::string wrapped(const std::string& lead, std::string words) {
-  // A name read from a file must not steer the terminal, or forge a line of the report.
+// A name read from a file must not steer the terminal, or forge a line of the report.
+std::string printable(std::string words) {
   std::ranges::replace_if(
       words, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, ' ');
-  std::string lines = lead;
+  return words;
+}
+
+// `words` after `lead`, wrapped to hang under their own start.
+std::string wrapped(const std::string& lead, const std::string& words) {
+  std::string lines = printable(lead);
   std::size_t column = lead.size();
-  std::istringstream stream(words);
+  std::istringstream stream(printable(words));
   for (std::string word; stream >> word;) {
     if (column > lead.size()) {
       const bool fits = column + 1 + word.size() <= kLineWidth;

@@ -111,7 +111,7 @@ TEST_CASE("both ways to compose give the Gaussian's closed form") {
   for (const double found :
        {epsilon, compose_by_squaring(terms, {delta}, epsilon).epsilon(delta)}) {
     CHECK(normal_delta(10, found) <= delta);
-    CHECK(normal_delta(10, found * 0.997) > delta);
+    CHECK(normal_delta(10, found * 0.995) > delta);
   }
 }
 

@@ -66,6 +66,8 @@ void bind_report(py::module_& module) {
       .def_readonly("plan", &Report::plan)
       .def_property_readonly("details", &details_by_name, "Further figures, by name.")
       .def("to_json", &Report::to_json, "One JSON object, with infinity written as \"inf\".")
+      .def("to_html", &Report::to_html, py::call_guard<py::gil_scoped_release>(),
+           "One self-contained web page, with plots.")
       .def("__str__", &Report::to_text)
       .def("__repr__", [](const Report& self) {
         return call_repr("Report", py::dict("epsilon"_a = self.epsilon, "delta"_a = self.delta,
