@@ -12,3 +12,5 @@ function(shoal_example name)
 endfunction()
 
 shoal_example(fashion_mnist support/dataset.cpp support/flags.cpp support/progress.cpp)
+shoal_example(federated support/dataset.cpp)
+shoal_example(canary_audit)

@@ -5,6 +5,7 @@
 #include "privacy/validate.h"
 #include "src/engine/engine_state.h"
 #include "src/engine/gradients.h"
+#include "src/engine/model_copies.h"
 
 namespace shoal {
 namespace {
@@ -12,22 +13,10 @@ namespace {
 // Trainable parameters are compared on every step, by checksum. This is for all of them, in full.
 constexpr std::int64_t kStepsBetweenReplicaChecks = 200;
 
-// What ranks take from rank 0 at the start.
-NamedTensors weights_and_buffers(const Model& model) {
-  NamedTensors tensors = model.parameters;
-  std::ranges::copy(model.buffers(), std::back_inserter(tensors));
-  std::erase_if(tensors, [](const auto& entry) { return !entry.second.defined(); });
-  return tensors;
-}
-
 detail::Settings settings_of_training(const Model& model, const Optimizer& optimizer) {
   detail::Settings settings{
       {"parameters in the optimizer", std::to_string(optimizer.parameters().size())}};
-  for (const auto& [name, tensor] : weights_and_buffers(model)) {
-    settings.emplace_back(
-        name, detail::text(tensor.requires_grad() ? "trainable " : "fixed ", tensor.scalar_type(),
-                           " of shape ", tensor.sizes(), " on ", tensor.device().type()));
-  }
+  std::ranges::copy(detail::settings_of_model(model), std::back_inserter(settings));
   return settings;
 }
 
@@ -86,9 +75,7 @@ Engine::Engine(Model model, Optimizer optimizer, const Plan& plan, const EngineO
                                        .key = options.key,
                                        .ledger = options.ledger,
                                        .shard = options.shard});
-  for (const auto& [name, tensor] : weights_and_buffers(state.model)) {
-    communicator.broadcast(tensor);
-  }
+  detail::copy_weights_from_first(world, state.model);
 }
 
 Engine::Engine(Engine&&) noexcept = default;

@@ -1,6 +1,6 @@
 # The C++ benchmarks.
 
-foreach(name audit sampling)
+foreach(name audit ledger sampling)
   add_executable(bench_${name} bench_${name}.cpp)
   shoal_configure_target(bench_${name})
   target_link_libraries(bench_${name} PRIVATE shoal::privacy)
