@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "privacy/accounting/figures.h"
 #include "privacy/audit/one_run.h"
 #include "privacy/audit/readers.h"
 #include "privacy/audit/tail_bounds.h"
@@ -139,11 +140,11 @@ ScoreAudit audit_scores(std::span<const CanaryScore> canaries, const ScoreAuditO
   }
   if (audit.epsilon_lower_bound > options.claimed_epsilon.value_or(HUGE_VAL)) {
     audit.findings.push_back(
-        {"claimed_epsilon",
-         detail::text(audit.correct_guesses, " of ", audit.guesses,
-                      " guesses were right, so with confidence ", audit.confidence,
-                      " epsilon is at least ", audit.epsilon_lower_bound, ", above the claimed ",
-                      *options.claimed_epsilon)});
+        {"claimed_epsilon", detail::text(audit.correct_guesses, " of ", audit.guesses,
+                                         " guesses were right, so with confidence ",
+                                         audit.confidence, " epsilon is at least ",
+                                         accounting::rounded_down(audit.epsilon_lower_bound, 6),
+                                         ", above the claimed ", *options.claimed_epsilon)});
   }
   return audit;
 }
