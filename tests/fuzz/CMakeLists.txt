@@ -1,7 +1,18 @@
 # libFuzzer instruments only what it compiles, so the readers' sources are built in again.
 find_package(nlohmann_json 3.11 REQUIRED)
 
-set(readers
+# The program fuzz_<name>, from <name>.cpp and the given sources.
+function(shoal_fuzzer name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
+  add_executable(fuzz_${name} ${name}.cpp ${sources})
+  shoal_configure_target(fuzz_${name})
+  set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  target_compile_options(fuzz_${name} PRIVATE -O1 -UNDEBUG ${sanitizers})
+  target_link_options(fuzz_${name} PRIVATE ${sanitizers})
+  target_link_libraries(fuzz_${name} PRIVATE shoal::privacy nlohmann_json::nlohmann_json)
+endfunction()
+
+shoal_fuzzer(readers
   privacy/accounting/plan_json.cpp
   privacy/ledger/contents.cpp
   privacy/ledger/entry.cpp
@@ -9,10 +20,15 @@ set(readers
   src/engine/checkpoint_file.cpp
   src/engine/checkpoint_record.cpp
   src/engine/checkpoint_replace.cpp)
-list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/)
-add_executable(fuzz_readers readers.cpp ${readers})
-shoal_configure_target(fuzz_readers)
-set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-target_compile_options(fuzz_readers PRIVATE -O1 -UNDEBUG ${sanitizers})
-target_link_options(fuzz_readers PRIVATE ${sanitizers})
-target_link_libraries(fuzz_readers PRIVATE shoal::privacy nlohmann_json::nlohmann_json)
+
+shoal_fuzzer(audit
+  privacy/audit/line_reader.cpp
+  privacy/audit/numbers.cpp
+  privacy/audit/scores_reader.cpp
+  privacy/audit/table_reader.cpp
+  privacy/audit/tail_bounds.cpp
+  privacy/audit/trace_freshness.cpp
+  privacy/audit/trace_laws.cpp
+  privacy/audit/trace_reader.cpp
+  privacy/audit/trace_rules.cpp
+  privacy/audit/trace_summary.cpp)
