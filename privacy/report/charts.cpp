@@ -23,7 +23,7 @@ double plotted_epsilon(const Report& report, std::int64_t steps, double delta) {
 }
 
 Axis epsilon_axis(double highest) {
-  return {"ε", 0, std::clamp(highest * 1.05, 1e-9, 1e300)};
+  return {"epsilon", 0, std::clamp(highest * 1.05, 1e-9, 1e300)};
 }
 
 Chart against_steps(const Report& report) {
@@ -58,7 +58,7 @@ Chart against_delta(const Report& report) {
   const double most = std::max(report.delta, std::min(0.1, report.delta * 1e4));
   Chart chart{.title = "ε against δ",
               .caption = "Every point on this curve holds at once. The dot is this report.",
-              .x = {"δ", least, most, true},
+              .x = {"delta", least, most, true},
               .marker = {report.delta, report.epsilon}};
   constexpr int kCount = 10;
   for (int i = 0; i <= kCount; ++i) {
@@ -78,7 +78,7 @@ Chart best_attack(const Report& report) {
   }
   const std::vector<double> misses =
       PrivacyCurve({report.plan->event(report.steps)}, report.plan->adjacency()).tradeoff(rates);
-  Chart chart{.title = "The best possible membership attack",
+  Chart chart{.title = "The best membership attack",
               .x = {"false-positive rate", rates.front(), 1, true},
               .y = {"true-positive rate", rates.front(), 1, true},
               .dashed_line = {{rates.front(), rates.front()}, {1, 1}}};
