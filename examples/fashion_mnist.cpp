@@ -9,6 +9,7 @@
 
 #include "examples/support/cnn.h"
 #include "examples/support/dataset.h"
+#include "examples/support/example_main.h"
 #include "examples/support/flags.h"
 #include "examples/support/progress.h"
 #include "shoal/shoal.h"
@@ -66,10 +67,27 @@ void check_files(const Flags& flags) {
   }
 }
 
-void train(shoal::Engine& engine, const shoal::LossFunction& loss_fn, const Flags& flags) {
+at::Tensor flat_weights(const torch::nn::Module& model) {
+  std::vector<at::Tensor> parts;
+  for (const at::Tensor& parameter : model.parameters()) {
+    parts.push_back(parameter.detach().flatten());
+  }
+  return torch::cat(parts);
+}
+
+// Returns a running average of the weights, over about the last sixteenth of the steps. It evens
+// out some of the noise, and costs no privacy, since the guarantee covers every step's weights.
+at::Tensor train(shoal::Engine& engine, const torch::nn::Module& model,
+                 const shoal::LossFunction& loss_fn, const Flags& flags) {
+  at::Tensor average = flat_weights(model);
+  if (!flags.resume.empty()) {
+    const shoal::SavedState extra =
+        engine.load(flags.resume, {.assume_no_lost_steps = flags.assume_no_lost_steps});
+    average.copy_(extra.tensors.empty() ? flat_weights(model) : extra.tensors.front().second);
+  }
   const auto save = [&] {
     if (!flags.checkpoint.empty()) {
-      engine.save(flags.checkpoint);
+      engine.save(flags.checkpoint, {.extra = {.tensors = {{"average", average}}}});
     }
   };
   save();
@@ -79,6 +97,7 @@ void train(shoal::Engine& engine, const shoal::LossFunction& loss_fn, const Flag
   }
   while (!engine.done()) {
     const std::int64_t step = engine.step(loss_fn).step;
+    average.lerp_(flat_weights(model), 16 / (15 + static_cast<double>(step)));
     if (progress) {
       progress->show(step);
     }
@@ -88,6 +107,7 @@ void train(shoal::Engine& engine, const shoal::LossFunction& loss_fn, const Flag
   }
   save();
   engine.close();
+  return average;
 }
 
 // Each rank takes a share of the test set. Every image counts once, on any number of ranks.
@@ -151,14 +171,12 @@ void run(const Flags& flags) {
                               torch::optim::SGDOptions(flags.learning_rate).momentum(0.9));
   shoal::Engine engine(model, optimizer, make_plan(flags, training.size()), options);
   const StopOnSignals stop_on_signals(engine);
-  if (!flags.resume.empty()) {
-    engine.load(flags.resume, {.assume_no_lost_steps = flags.assume_no_lost_steps});
-  }
 
   const auto loss_fn = [&](const at::Tensor& indices) {
     return cross_entropies(model->forward(training.images(indices)), training.labels(indices));
   };
-  train(engine, loss_fn, flags);
+  const at::Tensor average = train(engine, *model, loss_fn, flags);
+  torch::nn::utils::vector_to_parameters(average, model->parameters());
 
   const double test_accuracy = accuracy(model, test, world);
   if (world.rank() == 0) {
@@ -170,22 +188,13 @@ void run(const Flags& flags) {
 }  // namespace
 }  // namespace examples
 
-// As with the shoal command, 1 means refused or failed, and 2 bad usage or an unusable file.
 int main(int argc, char** argv) {
-  const auto fail = [](const std::exception& error, int status) {
-    std::cerr << "fashion_mnist: " << error.what() << '\n';
-    return status;
-  };
-  try {
-    if (const auto flags = examples::parse_flags(argc, argv)) {
-      examples::run(*flags);
-    }
-    return 0;
-  } catch (const std::invalid_argument& error) {
-    return fail(error, 2);
-  } catch (const shoal::FileError& error) {
-    return fail(error, 2);
-  } catch (const std::exception& error) {
-    return fail(error, 1);
-  }
+  examples::Flags flags;
+  return examples::example_main(
+      argc, argv, "Trains a small CNN on Fashion-MNIST with differential privacy.",
+      [&](CLI::App& app) { examples::declare_flags(app, flags); },
+      [&] {
+        examples::run(flags);
+        return 0;
+      });
 }

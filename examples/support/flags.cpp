@@ -1,6 +1,5 @@
 #include "examples/support/flags.h"
 
-#include <CLI/CLI.hpp>
 #include <cmath>
 #include <filesystem>
 #include <stdexcept>
@@ -60,26 +59,8 @@ void require_distinct_files(const Flags& flags) {
   }
 }
 
-}  // namespace
-
-std::optional<Flags> parse_flags(int argc, char** argv) {
-  Flags flags;
-  CLI::App app("Trains a small CNN on Fashion-MNIST with differential privacy.");
-  app.footer("On two ranks: torchrun --no-python --nproc-per-node 2 build/bin/fashion_mnist");
-  app.option_defaults()->always_capture_default()->take_last();
-  add_privacy_flags(app, flags);
-  add_training_flags(app, flags);
-  add_file_flags(app, flags);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& help) {
-    app.exit(help);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    throw std::invalid_argument(error.what() + std::string(". See --help"));
-  }
-
-  if (app.count("--resume") > 0 && flags.resume.empty()) {
+void complete(Flags& flags, bool resumes) {
+  if (resumes && flags.resume.empty()) {
     if (flags.checkpoint.empty()) {
       throw std::invalid_argument("--resume needs a file, or --checkpoint");
     }
@@ -92,7 +73,17 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
     throw std::invalid_argument("--learning-rate must be finite and at least 0");
   }
   require_distinct_files(flags);
-  return flags;
+}
+
+}  // namespace
+
+void declare_flags(CLI::App& app, Flags& flags) {
+  app.footer("On two ranks: torchrun --no-python --nproc-per-node 2 build/bin/fashion_mnist");
+  app.option_defaults()->take_last();
+  add_privacy_flags(app, flags);
+  add_training_flags(app, flags);
+  add_file_flags(app, flags);
+  app.final_callback([&] { complete(flags, app.count("--resume") > 0); });
 }
 
 }  // namespace examples

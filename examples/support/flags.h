@@ -1,5 +1,6 @@
 #pragma once
 
+#include <CLI/CLI.hpp>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -32,7 +33,7 @@ struct Flags {
   bool json = false;
 };
 
-// Nothing if it printed the help. Throws std::invalid_argument for bad usage.
-std::optional<Flags> parse_flags(int argc, char** argv);
+// Parsing then fills in `flags`, and throws std::invalid_argument if they do not fit together.
+void declare_flags(CLI::App& app, Flags& flags);
 
 }  // namespace examples
