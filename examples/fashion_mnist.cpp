@@ -119,14 +119,12 @@ double accuracy(torch::nn::Sequential& model, const Dataset& data, const shoal::
   return results.at("correct").sum().item<double>() / static_cast<double>(data.size());
 }
 
-void save_weights(const torch::nn::Module& model, const std::string& path) {
-  c10::Dict<std::string, at::Tensor> weights;
-  for (const auto& parameter : model.named_parameters()) {
-    weights.insert(parameter.key(), parameter->detach().cpu().contiguous());
-  }
-  const std::vector<char> bytes = torch::pickle_save(weights);
-  if (!std::ofstream(path, std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush()) {
-    throw shoal::FileError("cannot write the weights to " + path);
+void save_model(torch::nn::Sequential& model, const std::string& path) {
+  model->to(at::kCPU);
+  std::ofstream file(path, std::ios::binary);
+  torch::save(model, file);
+  if (!file.flush()) {
+    throw shoal::FileError("cannot write the model to " + path);
   }
 }
 
@@ -141,7 +139,7 @@ void print_result(shoal::Report report, double test_accuracy, const Flags& flags
     return;
   }
   std::cout << "Test accuracy: " << std::fixed << std::setprecision(2) << 100 * test_accuracy
-            << "%\nWeights: " << flags.output << "\n\n"
+            << "%\nModel: " << flags.output << "\n\n"
             << report << '\n';
 }
 
@@ -181,7 +179,7 @@ void run(const Flags& flags) {
   const double test_accuracy = accuracy(model, test, world);
   if (world.rank() == 0) {
     print_result(engine.report(), test_accuracy, flags);
-    save_weights(*model, flags.output);
+    save_model(model, flags.output);
   }
 }
 

@@ -33,13 +33,14 @@ std::string read_unpacked(const std::filesystem::path& path) {
   }
   std::string bytes;
   std::array<char, 65536> block{};
-  for (int count = 0; (count = gzread(file.get(), block.data(), block.size())) > 0;) {
+  for (int count = 1; count > 0;) {
+    count = gzread(file.get(), block.data(), block.size());
+    int status = Z_OK;
+    gzerror(file.get(), &status);
+    if (status != Z_OK) {
+      reject(path, status == Z_BUF_ERROR ? "is cut short" : "is corrupt or unreadable");
+    }
     bytes.append(block.data(), count);
-  }
-  int status = Z_OK;
-  gzerror(file.get(), &status);
-  if (status != Z_OK) {
-    reject(path, status == Z_BUF_ERROR ? "is cut short" : "is corrupt or unreadable");
   }
   return bytes;
 }

@@ -34,7 +34,7 @@ void add_training_flags(CLI::App& app, Flags& flags) {
 void add_file_flags(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Files");
   app.add_option("--data", flags.data, "The directory of the four IDX files");
-  app.add_option("--output", flags.output, "Where the weights go, for torch.load");
+  app.add_option("--output", flags.output, "Where the model goes, for torch::load");
   app.add_option("--ledger", flags.ledger, "Records every step before it runs");
   app.add_option("--checkpoint", flags.checkpoint,
                  "Saved at the start, after each epoch, and on Ctrl-C or SIGTERM");

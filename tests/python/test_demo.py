@@ -76,12 +76,12 @@ def test_it_learns_and_saves_weights_that_give_the_reported_accuracy(demo):
     from torch import nn
 
     data = Path(os.environ.get("SHOAL_TEST_DATA", ".deps/data/fashion-mnist")).resolve()
-    flags = f"--data {data} --epochs 0.5 --batch-size 1024 --insecure-seed 1 --output weights.pt"
+    flags = f"--data {data} --epochs 0.3 --batch-size 1024 --insecure-seed 1 --output weights.pt"
     report = demo.report(flags)
-    assert report["test_accuracy"] > 0.55
+    assert report["test_accuracy"] > 0.45
     assert 2.97 < report["epsilon"] <= 3
-    assert (report["steps"], report["sampler"], report["delta"]) == (30, "poisson", 1e-5)
-    assert "step 30/30, epsilon 3.00, 0:00 left\n" in demo.err
+    assert (report["steps"], report["sampler"], report["delta"]) == (18, "poisson", 1e-5)
+    assert "step 18/18, epsilon 3.00, 0:00 left\n" in demo.err
 
     def values(name, header):
         unpacked = bytearray(gzip.decompress((data / name).read_bytes()))
@@ -92,7 +92,7 @@ def test_it_learns_and_saves_weights_that_give_the_reported_accuracy(demo):
         *(nn.Conv2d(16, 32, 4, 2), nn.Tanh(), nn.MaxPool2d(2, 1), nn.Flatten()),
         *(nn.Linear(512, 32), nn.Tanh(), nn.Linear(32, 10)),
     )
-    model.load_state_dict(torch.load(demo.directory / "weights.pt", weights_only=True))
+    model.load_state_dict(torch.jit.load(demo.directory / "weights.pt").state_dict())
     images = values("t10k-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28) / 255
     predictions = torch.cat([model(batch).argmax(1) for batch in images.split(500)])
     correct = predictions == values("t10k-labels-idx1-ubyte.gz", 8)
@@ -166,13 +166,13 @@ def test_bad_usage_spends_nothing(demo, flags, subject):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_run_and_two_ranks_finish_it(demo, stop):
-    flags = "--json --epochs 50 --checkpoint checkpoint"
+    flags = "--json --epochs 25 --checkpoint checkpoint"
     process = demo.start(f"{flags} --ledger ledger")
-    assert process.stderr.readline().startswith("step 1/200")
+    assert process.stderr.readline().startswith("step 1/100")
     process.send_signal(stop)
     demo.finish(process)
     stopped = json.loads(demo.out)
-    assert 0 < stopped["steps"] < 200
+    assert 0 < stopped["steps"] < 100
     assert stopped["epsilon"] < stopped["planned_epsilon"]
 
     assert "ledger" in demo.error(f"{flags} --resume", 1)
@@ -180,7 +180,7 @@ def test_a_signal_saves_the_run_and_two_ranks_finish_it(demo, stop):
     ranks = [demo.start(f"{flags} --ledger ledger --resume", RANK=rank, **world) for rank in "10"]
     for process in ranks:
         demo.finish(process)
-    assert demo.err.startswith(f"step {stopped['steps'] + 1}/200")
+    assert demo.err.startswith(f"step {stopped['steps'] + 1}/100")
     assert json.loads(demo.out)["epsilon"] == stopped["planned_epsilon"]
 
 

@@ -12,10 +12,7 @@ from torch import nn
 import shoal
 
 DEVICE = os.environ.get("SHOAL_TEST_DEVICE", "cuda" if torch.cuda.is_available() else None)
-pytestmark = [
-    pytest.mark.skipif(DEVICE is None, reason="needs a GPU: see `make test-gpu`"),
-    pytest.mark.filterwarnings("ignore::shoal.PrivacyWarning"),
-]
+pytestmark = pytest.mark.skipif(DEVICE is None, reason="needs a GPU: see `make test-gpu`")
 RECORDS = 16
 
 
