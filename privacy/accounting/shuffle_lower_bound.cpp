@@ -11,51 +11,48 @@ namespace {
 using accounting::Direction;
 using accounting::normal_tail;
 
-// The law of the largest centred output among some steps, in deviations of the noise.
-struct LargestOutput {
-  double steps;
-  double presence;  // the chance that the target is in one of them
-  double shift;     // what it adds to that step
+constexpr int kBins = 8000;
 
-  double log_cdf(double z) const {
-    const auto log_normal_cdf = [](double at) {
-      return at < 0 ? std::log(normal_tail(-at)) : std::log1p(-normal_tail(at));
-    };
-    const double plain = log_normal_cdf(z);
-    const double change = std::max(-700.0, log_normal_cdf(z - shift) - plain);  // never -inf
-    return steps * plain + accounting::log_mixture(presence, change);
+// The masses of the largest of `steps` standard normal values, one of them raised by `shift`, in
+// bins up to `top`. The first and the last bin are unbounded.
+std::vector<double> largest_output(double steps, double shift, double top) {
+  const auto log_normal_cdf = [](double z) {
+    return z < 0 ? std::log(normal_tail(-z)) : std::log1p(-normal_tail(z));
+  };
+  std::vector<double> masses;
+  double log_below = -accounting::kInfinity;
+  for (int bin = 0; bin < kBins; ++bin) {
+    const double z = std::lerp(-7.0, top, 1.0 * bin / kBins);
+    const double log_upto = (steps - 1) * log_normal_cdf(z) + log_normal_cdf(z - shift);
+    masses.push_back(log_upto > -700 ? -std::exp(log_upto) * std::expm1(log_below - log_upto) : 0);
+    log_below = log_upto;
   }
-};
+  masses.push_back(-std::expm1(log_below));
+  return masses;
+}
 
 accounting::StepLoss epoch_loss(const Sampling& sampling, std::int64_t steps, double noise,
                                 Adjacency adjacency, Direction direction) {
   const double unit = 1 / std::max(noise, 0.02);  // With less noise, the masses underflow.
-  const double presence =
-      std::min(1.0, static_cast<double>(steps) * static_cast<double>(batch_size(sampling)) /
-                        static_cast<double>(dataset_size(sampling)));
-  const LargestOutput with{static_cast<double>(steps), presence, 2 * unit};
-  const LargestOutput without{with.steps, presence, adjacency == Adjacency::zero_out ? unit : 0};
-
-  constexpr int kBins = 8000;
-  constexpr double kLowest = -7;
-  const double width = (with.shift + 20 - kLowest) / kBins;
+  const auto count = static_cast<double>(steps);
+  const double presence = std::min(1.0, count * static_cast<double>(batch_size(sampling)) /
+                                            static_cast<double>(dataset_size(sampling)));
+  const double top = 2 * unit + 20;
+  const std::vector<double> absent = largest_output(count, 0, top);
+  std::vector<double> first = largest_output(count, 2 * unit, top);
+  std::vector<double> second =
+      adjacency == Adjacency::zero_out ? largest_output(count, unit, top) : absent;
+  if (direction == Direction::without_record) {
+    first.swap(second);
+  }
   accounting::Law law;
-  double p_below = -accounting::kInfinity;
-  double q_below = -accounting::kInfinity;
-  for (int bin = 0; bin <= kBins; ++bin) {
-    const double p_upto = bin < kBins ? with.log_cdf(kLowest + bin * width) : 0;
-    const double q_upto = bin < kBins ? without.log_cdf(kLowest + bin * width) : 0;
-    double p = -std::exp(p_upto) * std::expm1(p_below - p_upto);
-    double q = -std::exp(q_upto) * std::expm1(q_below - q_upto);
-    if (direction == Direction::without_record) {
-      std::swap(p, q);
-    }
+  for (std::size_t bin = 0; bin < absent.size(); ++bin) {
+    const double p = presence * first[bin] + (1 - presence) * absent[bin];
+    const double q = presence * second[bin] + (1 - presence) * absent[bin];
     if (p > 1e-200) {
       constexpr double kRoundOff = 1e-10;
       law.atoms.push_back({std::log(p / std::max(q, 1e-300)) - kRoundOff, p});
     }
-    p_below = p_upto;
-    q_below = q_upto;
   }
   std::ranges::sort(law.atoms, {}, &accounting::Atom::value);
   return {.law = std::move(law)};

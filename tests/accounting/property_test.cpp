@@ -81,6 +81,17 @@ TEST_CASE("a run cut in two events costs what it costs whole") {
   }
 }
 
+TEST_CASE("the lower bound for shuffling stays below the guarantee, also in mid-epoch") {
+  const double sigma = GENERATE(0.01, 0.07, 0.3, 30.0);
+  const auto steps = GENERATE(std::int64_t{1}, 60, 100, 1060);
+  const auto adjacency = GENERATE(Adjacency::zero_out, Adjacency::replace_one);
+  const Setting setting{Shuffle{1005, 10, true}, adjacency, sigma, steps, 1e-12};
+  INFO(setting.text());
+  const double bound = *epsilon_lower_bound(setting.event(), adjacency, setting.delta);
+  CHECK(bound > 0);
+  CHECK(bound <= setting.epsilon());
+}
+
 TEST_CASE("extreme settings get a bound that no single step beats") {
   constexpr std::int64_t kHuge = kMaxDatasetSize;
   const Setting setting = GENERATE_COPY(
