@@ -150,6 +150,7 @@ CASES = {
     "frozen batch norm": lambda: after_conv(nn.BatchNorm2d(4).eval()),
     "PReLU": lambda: after_conv(nn.PReLU(4)),
     "pooling": lambda: after_conv(nn.Sequential(nn.MaxPool2d(2, 1), nn.Upsample(scale_factor=2), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(2), nn.PixelShuffle(2))),
+    "pooling over time": lambda: on_sequences(lambda m, x: F.adaptive_avg_pool1d(m.a(x).mT, 1), a=lin()),
     "bare parameters": lambda: on_sequences(lambda m, x: (m.g * x + m.b - m.c).tanh() / m.t, g=randn(4), b=randn(4, 4), c=randn(1, 4, 1), t=torch.tensor(2.0)),
     "class token": lambda: on_sequences(lambda m, x: m.a(torch.cat([m.c.expand(len(x), -1, -1), x], 1)).cumsum(1), a=lin(), c=randn(1, 1, 4)),
     "repeated parameter": lambda: on_sequences(lambda m, x: x * m.c.repeat(len(x), 2, 1), c=randn(2, 4)),
@@ -233,6 +234,7 @@ FALLBACKS = {
     "FlipBackward0": lambda: on_sequences(lambda m, x: m.a(x.flip(0)).flip(0), a=lin()),
     "IndexBackward0": lambda: on_sequences(lambda m, x: m.a(x.flip(0))[arange(len(x)).flip(0)], a=lin()),
     "MvBackward0": lambda: (parametrizations.spectral_norm(lin()).eval(), randn(B, 4)),
+    "IndexPutBackward0": lambda: on_sequences(lambda m, x: m.a(x).index_put_((x[..., 0] > 0,), m.v), a=lin(), v=randn(4)),
     "gradient hook": lambda: (Net(hooked, a=lin()), randn(B, 4)),
 }
 # fmt: on

@@ -1,5 +1,6 @@
 """Planted faults that the checks must find, and honest models that they must let through."""
 
+import itertools
 import random
 
 import numpy as np
@@ -84,6 +85,16 @@ def test_mixing_behind_a_zero_weight_is_refused():
 )
 def test_mixing_is_refused_however_the_batch_is_cut(options):
     assert_refused(two_layers(MIXING["maximum"]), "mixes examples", **options)
+
+
+@pytest.mark.parametrize("short", list(itertools.combinations(range(4), 2)))
+def test_padding_that_leaks_into_some_examples_is_refused(short):
+    def forward(m, x):
+        return m.a(x[:, : int(x.any(2).sum(1).max())])[:, -1]
+
+    data = randn(4, 3, 4)
+    data[list(short), 2:] = 0
+    assert_refused(two_layers(forward), "mixes examples", data)
 
 
 def test_a_nan_example_does_not_hide_mixing():
@@ -294,4 +305,4 @@ def test_checks_are_marked_rare_and_leave_the_random_states_alone():
         (False, torch.rand(1).item(), np.random.rand(), random.random()) for _ in range(600)
     ]
     assert [call for call in calls if not call[0]] == expected
-    assert 0 < len(calls) - 600 <= 40
+    assert 0 < len(calls) - 600 <= 50

@@ -53,7 +53,7 @@ class MixingCheck {
         negligible_(1e-3 * std::min(clip_norm, 1.0)) {}
 
   MixingResult run() {
-    Measurement batch = measure_two_probes();
+    Measurement batch = measure_probes();
     // One example that is not finite spoils autograd's gradient of every other.
     if (!std::isfinite(gradient_norm(batch.gradient))) {
       batch = {};
@@ -61,7 +61,7 @@ class MixingCheck {
       if (indices_.numel() < 2) {
         return {Verdict::postponed, indices_};
       }
-      batch = measure_two_probes();
+      batch = measure_probes();
     }
     return {judge(std::move(batch)), indices_};
   }
@@ -71,11 +71,16 @@ class MixingCheck {
 
   at::Tensor alone(std::int64_t position) const { return indices_.narrow(0, position, 1); }
 
-  Measurement measure_two_probes() {
+  // The first check is wider, as some faults touch only some examples: padding, the short ones.
+  at::IntArrayRef screened() const {
+    return at::IntArrayRef(probes_).slice(0, round_ == 0 ? probes_.size() : 2);
+  }
+
+  Measurement measure_probes() {
     return trial_.measure(indices_, [&](const at::Tensor& losses) {
       draws_ = SteadyMode::replaced_draws();
       probes_ = choose_probes(losses, round_);
-      return at::zeros_like(losses).index_fill_(0, at::tensor({probes_[0], probes_[1]}), 1);
+      return at::zeros_like(losses).index_fill_(0, at::tensor(screened()), 1);
     });
   }
 
@@ -90,11 +95,11 @@ class MixingCheck {
     indices_ = indices_.index_select(0, at::tensor(finite));
   }
 
-  // Nearly always, one pass over the batch and two over single examples settle it.
+  // Nearly always, one pass over the batch and a few over single examples settle it.
   Verdict judge(Measurement batch) const {
     double largest = gradient_norm(batch.gradient);
     Tensors losses_alone;
-    for (const std::int64_t probe : {probes_[0], probes_[1]}) {
+    for (const std::int64_t probe : screened()) {
       const Measurement single = trial_.measure(alone(probe), 0);
       largest = std::max(largest, gradient_norm(single.gradient));
       batch.gradient = gradient_difference(std::move(batch.gradient), single.gradient);
@@ -149,7 +154,8 @@ class MixingCheck {
         const auto draws = by_content >= 2 ? Trial::Draws::same : Trial::Draws::fresh;
         return repeats(losses, draws) ? Verdict::mixing : Verdict::inconclusive;
       }
-      if (by_content + by_size == 0 && same >= 2 && same > unexplained) {
+      if (by_content + by_size == 0 && same + unexplained >= std::ssize(screened()) && same >= 2 &&
+          same > unexplained) {
         return Verdict::independent;
       }
     }

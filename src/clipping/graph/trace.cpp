@@ -27,6 +27,12 @@ bool may_multiply_data(const Node& node) {
                                         node.next_edge(product->second + 1).is_valid());
 }
 
+Layouts layouts_of_all_inputs(const Rule& rule, const Operation& operation) {
+  Layouts layouts = rule.layouts(operation);
+  layouts.resize(operation.inputs.size());
+  return layouts;
+}
+
 class Tracer {
  public:
   Tracer(const at::Tensor& losses, const Slots& slots) : slots_(slots), examples_(losses.numel()) {
@@ -161,7 +167,7 @@ class Tracer {
         visit_in_place(node, *in_place, operation);
       } else {
         const auto rule = find_rule(operation);
-        const Layouts layouts = rule->layouts(operation);
+        const Layouts layouts = layouts_of_all_inputs(*rule, operation);
         if (output != 0 && has_cut(operation, layouts)) {
           operation.refuse("has several results");
         }
@@ -182,7 +188,7 @@ class Tracer {
     Operation on_view{*copy.fn, examples_, Shape(copy.view.sizes()), inner, on_base.inputs};
     on_view.inputs[0] = on_view.output;
     const auto rule = find_rule(on_view);
-    Layouts layouts = rule->layouts(on_view);
+    Layouts layouts = layouts_of_all_inputs(*rule, on_view);
     on_view.refuse_if_mixing(layouts.at(0) != Layout{Layout::owned, inner});
     layouts[0] = {Layout::owned, on_base.inner};
     on_view.inputs[0] = on_base.inputs[0];
@@ -210,7 +216,7 @@ class Tracer {
       if (!operation.needs(input)) {
         continue;
       }
-      const Layout layout = input < layouts.size() ? layouts[input] : Layout{};
+      const Layout layout = layouts[input];
       if (layout.kind == Layout::shared && !site.rule->gradients) {
         operation.refuse("has no rule for an input that all examples share");
       }

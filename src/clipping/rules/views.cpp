@@ -34,8 +34,9 @@ Terms repeated_gradients(const Operation& operation, const at::Tensor& gradient)
   return {dense_term(operation.fold(gradient, *operation.inputs[0]))};
 }
 
+template <typename Backward>
 Layouts as_strided_layout(const Operation& operation) {
-  const auto& node = operation.as<ops::AsStridedBackward0>();
+  const auto& node = operation.as<Backward>();
   const at::TensorGeometry& base = node.self_geometry;
   const std::int64_t offset =
       node.storage_offset ? node.storage_offset->expect_int() - base.storage_offset() : 0;
@@ -73,7 +74,8 @@ void add_view_rules(RuleTable& table) {
       {"PermuteBackward0", "TBackward0", "TBackward1", "TransposeBackward0", "TransposeBackward1"},
       {permuted_layout});
   table.add({"ExpandBackward0", "RepeatBackward0"}, {repeated_layout, repeated_gradients});
-  table.add({"AsStridedBackward0"}, {as_strided_layout});
+  table.add({"AsStridedBackward0"}, {as_strided_layout<ops::AsStridedBackward0>});
+  table.add({"AsStridedBackward1"}, {as_strided_layout<ops::AsStridedBackward1>});
   table.add({"UnfoldBackward0"}, {unfolded_layout});
   table.add({"DiagonalBackward0"}, {diagonal_layout});
 }

@@ -1,12 +1,11 @@
 #include "src/clipping/terms/convolution.h"
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
-#include <ATen/TensorIterator.h>
 
 #include "src/clipping/graph/operation.h"
 #include "src/clipping/terms/gather.h"
 #include "src/clipping/terms/gram.h"
+#include "src/clipping/terms/parallel.h"
 
 namespace shoal::clipping {
 namespace {
@@ -85,7 +84,8 @@ class ConvolutionTerm final : public Term {
 
   bool prefers_dense() const override {
     const std::int64_t width = convolution_.weight[0] + size() / convolution_.weight[0];
-    return convolution_.groups != 1 || dense_is_cheaper(size(), tokens() * width);
+    // As for a product, but the Gram matrices also cost an unfolding that the sum cannot reuse.
+    return convolution_.groups != 1 || size() <= 2 * tokens() * width;
   }
 
  private:
@@ -152,13 +152,7 @@ class ConvolutionTerm final : public Term {
       }
     };
     if (images_.is_cpu() && count >= at::get_num_threads()) {
-      // at::parallel_for is serial in code that is built without OpenMP, as this is.
-      at::Tensor numbers = at::arange(count, at::kLong);
-      const auto visit_numbers = [&](char** data, const std::int64_t*, std::int64_t size) {
-        const std::int64_t begin = *reinterpret_cast<const std::int64_t*>(*data);
-        visit_range(begin, begin + size);
-      };
-      at::TensorIterator::nullary_op(numbers).for_each(visit_numbers, length);
+      in_parallel(count, length, visit_range);
     } else {
       visit_range(0, count);
     }

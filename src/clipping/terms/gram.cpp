@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "src/clipping/graph/operation.h"
+#include "src/clipping/terms/gram_kernel.h"
+#include "src/clipping/terms/parallel.h"
 
 namespace shoal::clipping {
 namespace {
@@ -15,11 +17,34 @@ constexpr double kDoubleGramError = 1e-14;
 // The most that a float32 inner product can lose to underflow.
 constexpr double kGramUnderflow = 1e-30;
 
+// The kernel takes whole examples, so it needs enough of them to keep most threads busy.
+bool suits_kernel(const at::Tensor& rows) {
+  return rows.is_cpu() && rows.scalar_type() == at::kFloat && rows.stride(2) == 1 &&
+         2 * rows.size(0) > at::get_num_threads() && gram_kernel() != nullptr;
+}
+
+at::Tensor grams_by_kernel(const at::Tensor& rows) {
+  const std::int64_t count = rows.size(1);
+  const at::Tensor grams = at::empty({rows.size(0), count, count}, at::kDouble);
+  const auto* const source = static_cast<const float*>(rows.const_data_ptr());
+  auto* const target = static_cast<double*>(grams.mutable_data_ptr());
+  in_parallel(rows.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      gram_kernel()({source + i * rows.stride(0), count, rows.size(2), rows.stride(1)},
+                    target + i * count * count);
+    }
+  });
+  return grams;
+}
+
 }  // namespace
 
 at::Tensor gram_matrices(const at::Tensor& rows) {
   if (rows.size(1) == 1) {
     return squared_row_norms(rows).view({-1, 1, 1});
+  }
+  if (suits_kernel(rows)) {
+    return grams_by_kernel(rows);
   }
   at::Tensor total;
   for (const at::Tensor& part : rows.split(kGramBlock, 2)) {
@@ -48,10 +73,6 @@ SquaredNorms sum_of_products(const at::Tensor& first, const at::Tensor& second,
   }
   const at::Tensor largest = first.flatten(1).amax(1) + second.flatten(1).amax(1);
   return {value, (mass * kFloatGramError).add_(largest.abs().to(at::kDouble), kGramUnderflow)};
-}
-
-bool dense_is_cheaper(std::int64_t size, std::int64_t gram_cost) {
-  return size <= 2 * gram_cost;
 }
 
 }  // namespace shoal::clipping

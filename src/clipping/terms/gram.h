@@ -14,9 +14,4 @@ at::Tensor gram_matrices(const at::Tensor& rows);
 SquaredNorms sum_of_products(const at::Tensor& first, const at::Tensor& second,
                              at::ScalarType computed_in);
 
-// Whether to form gradients of `size` values, rather than Gram matrices that take `gram_cost`
-// multiplications for each token. The gradients cost memory, but the weighted sum then needs no
-// second product.
-bool dense_is_cheaper(std::int64_t size, std::int64_t gram_cost);
-
 }  // namespace shoal::clipping

@@ -36,7 +36,9 @@ void ProductTerm::erase(const at::Tensor& examples) {
 bool ProductTerm::prefers_dense() const {
   const std::int64_t rows = first_.size(2);
   const std::int64_t columns = second_.size(2);
-  return dense_is_cheaper(rows * columns, first_.size(1) * (rows + columns));
+  // The gradients then take no more memory than their factors, and no product beyond the one that
+  // plain training needs.
+  return rows * columns <= first_.size(1) * (rows + columns);
 }
 
 TermPtr product_term(const at::Tensor& first, const at::Tensor& second) {

@@ -67,7 +67,6 @@ _ON_FIRST_USE = {
     "language_model_loss": "_losses",
     "padded_batches": "_training",
     "private_moments": "_training",
-    "record_trace": "_trace",
     "register_rule": "_training",
     "replace_batch_norm": "_batch_norm",
 }
