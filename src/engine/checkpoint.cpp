@@ -235,7 +235,7 @@ SavedState Engine::load(const std::filesystem::path& path, const LoadOptions& op
   communicator.together("loading the weights", [&] {
     restore_weights(loaded, state.model);
     detail::clear_gradients(state.model, state.optimizer);
-    if (adapts_its_bound(*state.clipper) && record.adaptive_clip_norm) {
+    if (record.adaptive_clip_norm) {
       state.clipper->restore_clip_norm(*record.adaptive_clip_norm);
     }
   });
