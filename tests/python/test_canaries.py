@@ -1,7 +1,7 @@
 import pytest
-from toy import plan, seeded
 
 import shoal
+from toy import plan, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::shoal.PrivacyWarning")
 

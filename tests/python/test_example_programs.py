@@ -2,9 +2,8 @@ import os
 import re
 import subprocess
 
-from test_demo import BIN, free_port
-
 import shoal
+from test_demo import BIN, free_port
 
 DATA = os.environ.get("SHOAL_TEST_DATA", ".deps/data/fashion-mnist")
 

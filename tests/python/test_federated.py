@@ -1,8 +1,8 @@
 import pytest
 import torch
-from toy import Toy, plan, seeded
 
 import shoal
+from toy import Toy, plan, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::shoal.PrivacyWarning")
 

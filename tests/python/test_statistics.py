@@ -4,9 +4,9 @@ import numpy
 import pytest
 import torch
 import torch.nn.functional as F
-from toy import SIZE, Toy, plan, seeded
 
 import shoal
+from toy import SIZE, Toy, plan, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::shoal.PrivacyWarning")
 
