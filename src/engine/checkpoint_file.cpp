@@ -54,8 +54,9 @@ std::int64_t size_in_bytes(const StoredTensor& tensor) {
 
 // Wide types go first, so that every tensor is aligned.
 std::vector<StoredTensor> laid_out(std::vector<StoredTensor> tensors) {
-  std::ranges::stable_sort(tensors, std::greater{},
-                           [](const StoredTensor& tensor) { return element_size(tensor.dtype); });
+  std::ranges::sort(tensors, {}, [](const StoredTensor& tensor) {
+    return std::pair(-element_size(tensor.dtype), std::string_view(tensor.name));
+  });
   tensors.push_back({kChecksumName, "U8", {kChecksumSize}});
   std::set<std::string> names{kMetadataKey};
   std::int64_t offset = 0;
