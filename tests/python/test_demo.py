@@ -54,6 +54,15 @@ class Demo:
         self.finish(self.start(f"--json {flags}", **options))
         return json.loads(self.out)
 
+    def report_of_two_ranks(self, flags, port, **variables):
+        variables.update(WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        ranks = [self.start(f"--json {flags}", RANK=n, LOCAL_RANK=n, **variables) for n in "10"]
+        printed = ""
+        for process in ranks:
+            self.finish(process)
+            printed += self.out
+        return json.loads(printed)
+
     def error(self, flags, status):
         self.finish(self.start(flags), status)
         assert self.out == ""
@@ -68,9 +77,10 @@ def demo(tmp_path):
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
-        return str(listener.getsockname()[1])
+        return listener.getsockname()[1]
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.load")
 def test_it_learns_and_saves_weights_that_give_the_reported_accuracy(demo):
     import torch
     from torch import nn
@@ -176,12 +186,9 @@ def test_a_signal_saves_the_run_and_two_ranks_finish_it(demo, stop):
     assert stopped["epsilon"] < stopped["planned_epsilon"]
 
     assert "ledger" in demo.error(f"{flags} --resume", 1)
-    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    ranks = [demo.start(f"{flags} --ledger ledger --resume", RANK=rank, **world) for rank in "10"]
-    for process in ranks:
-        demo.finish(process)
+    finished = demo.report_of_two_ranks(f"{flags} --ledger ledger --resume", free_port())
     assert demo.err.startswith(f"step {stopped['steps'] + 1}/100")
-    assert json.loads(demo.out)["epsilon"] == stopped["planned_epsilon"]
+    assert finished["epsilon"] == stopped["planned_epsilon"]
 
 
 def test_two_ranks_under_torchrun_print_what_one_process_does(demo):
@@ -191,17 +198,8 @@ def test_two_ranks_under_torchrun_print_what_one_process_does(demo):
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     store = TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
-    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port)}
-    alone = demo.report("--insecure-seed 3")
+    flags = "--insecure-seed 3"
+    alone = demo.report(flags)
     for _ in range(2):  # The store outlives its workers.
-        ranks = [
-            demo.start(
-                "--json --insecure-seed 3", RANK=rank, TORCHELASTIC_USE_AGENT_STORE="True", **world
-            )
-            for rank in "10"
-        ]
-        printed = ""
-        for process in ranks:
-            demo.finish(process)
-            printed += demo.out
-        assert json.loads(printed) == alone
+        both = demo.report_of_two_ranks(flags, store.port, TORCHELASTIC_USE_AGENT_STORE="True")
+        assert both == alone

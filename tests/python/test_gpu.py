@@ -2,7 +2,6 @@
 
 import copy
 import os
-import socket
 
 import pytest
 import torch
@@ -10,9 +9,11 @@ import torch.nn.functional as F
 from torch import nn
 
 import shoal
+from test_demo import Demo, free_port
 
 DEVICE = os.environ.get("SHOAL_TEST_DEVICE", "cuda" if torch.cuda.is_available() else None)
 pytestmark = pytest.mark.skipif(DEVICE is None, reason="needs a GPU: see `make test-gpu`")
+needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="NCCL needs two GPUs")
 RECORDS = 16
 
 
@@ -138,27 +139,26 @@ def test_a_step_runs_on_the_current_stream():
     torch.testing.assert_close(weights, train("cpu"), atol=1e-4, rtol=0)
 
 
-def train_as_rank(rank, port, backend, directory):
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+def train_as_rank(rank, backend, directory):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     device = f"cuda:{rank % torch.cuda.device_count()}" if DEVICE == "cuda" else "cpu"
     if DEVICE == "cuda":
         torch.cuda.set_device(device)
-    if backend != "shoal's own":
-        store = f"file://{directory}/store"
-        torch.distributed.init_process_group(backend, store, world_size=2, rank=rank)
+    store = f"file://{directory}/store"
+    torch.distributed.init_process_group(backend, store, world_size=2, rank=rank)
     torch.save(train(device), directory / f"{rank}.pt")
 
 
-@pytest.mark.parametrize("backend", ["gloo", "nccl", "shoal's own"])
+@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=needs_two_gpus)])
 def test_two_ranks_reach_the_weights_of_one(backend, tmp_path):
-    needs_nccl = backend == "nccl" or (backend != "gloo" and DEVICE == "cuda")
-    if needs_nccl and torch.cuda.device_count() < 2:
-        pytest.skip("NCCL needs two GPUs")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torch.multiprocessing.spawn(train_as_rank, (port, backend, tmp_path), nprocs=2)
+    torch.multiprocessing.spawn(train_as_rank, (backend, tmp_path), nprocs=2)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert torch.equal(first, second)
     torch.testing.assert_close(first, train("cpu"), atol=1e-4, rtol=0)
+
+
+@needs_two_gpus
+def test_the_demo_connects_two_gpus_by_itself(tmp_path):
+    demo = Demo(tmp_path)
+    report = demo.report_of_two_ranks("", free_port(), NCCL_SOCKET_IFNAME="lo")
+    assert report["steps"] == report["planned_steps"]
