@@ -36,28 +36,40 @@ struct Trainer {
   torch::optim::SGD optimizer{model->parameters(), torch::optim::SGDOptions(0.01).momentum(0.9)};
 };
 
-Step private_step(const Sampling& sampling, const World& world, at::MemoryFormat format) {
-  const auto trainer = std::make_shared<Trainer>(format);
-  const auto engine = std::make_shared<Engine>(
-      trainer->model, trainer->optimizer,
-      Plan(sampling, {.delta = 1e-5, .steps = kWarmUpRounds + kRounds, .noise_multiplier = 1}),
-      EngineOptions{.clip_norm = 0.1, .physical_batch_size = 512, .process_group = world});
+struct Setting {
+  std::int64_t batch_size = 0;
+  std::int64_t physical_batch_size = 0;
+  at::MemoryFormat format{};
+};
+
+Step private_step(const Setting& setting, const World& world) {
+  const auto trainer = std::make_shared<Trainer>(setting.format);
+  const Plan plan(FixedSize{kRecords, setting.batch_size},
+                  {.delta = 1e-5, .steps = 1000, .noise_multiplier = 1});
+  const auto engine =
+      std::make_shared<Engine>(trainer->model, trainer->optimizer, plan,
+                               EngineOptions{.clip_norm = 0.1,
+                                             .physical_batch_size = setting.physical_batch_size,
+                                             .process_group = world});
   return [=] { engine->step([&](const at::Tensor& indices) { return trainer->losses(indices); }); };
 }
 
 // On several ranks, one all-reduce of the flattened gradient, and no check of any kind.
-Step plain_step(std::int64_t batch_size, const World& world, at::MemoryFormat format) {
-  return [=, trainer = std::make_shared<Trainer>(format)] {
+Step plain_step(const Setting& setting, const World& world) {
+  return [=, trainer = std::make_shared<Trainer>(setting.format)] {
     trainer->optimizer.zero_grad();
-    trainer->losses(torch::randint(kRecords, {batch_size / world.size()})).mean().backward();
+    const at::Tensor share = torch::randint(kRecords, {setting.batch_size / world.size()});
+    for (const at::Tensor& indices : share.split(setting.physical_batch_size)) {
+      (trainer->losses(indices).sum() / setting.batch_size).backward();
+    }
     if (world.size() > 1) {
       std::vector<at::Tensor> gradients;
       for (const at::Tensor& parameter : trainer->model->parameters()) {
         gradients.push_back(parameter.grad());
       }
-      const at::Tensor flat = torch::nn::utils::parameters_to_vector(gradients);
-      detail::Communicator(world).sum(flat.div_(world.size()));
-      torch::nn::utils::vector_to_parameters(flat, gradients);
+      const at::Tensor flat = at::flatten_dense_tensors(gradients);
+      detail::Communicator(world).sum(flat);
+      at::_foreach_copy_(gradients, at::unflatten_dense_tensors(flat, gradients));
     }
     trainer->optimizer.step();
   };
@@ -96,9 +108,9 @@ TEST_CASE("one process") {
   const Json times = run_ranks(1, [&](int) {
     at::set_num_threads(2);
     const World world = World::alone();
-    return time_in_turns({{"plain", plain_step(512, world, format)},
-                          {"private", private_step(FixedSize{kRecords, 512}, world, format)}},
-                         world);
+    const Setting setting{512, 512, format};
+    return time_in_turns(
+        {{"plain", plain_step(setting, world)}, {"private", private_step(setting, world)}}, world);
   })[0];
   std::printf("%s, batch 512, two threads:\n", c10::str(format).c_str());
   print_ratio(times, "private", "plain");
@@ -108,16 +120,24 @@ TEST_CASE("two ranks") {
   const at::MemoryFormat format = GENERATE(from_range(kFormats));
   const Json times = run_ranks(2, [&](int rank) {
     const World both = World::from_launcher();
-    const FixedSize sampling{kRecords, 1024};
+    const Setting whole{1024, 256, format};
     const Step idle = [] {};
+    // Two processes that take half a batch each and only wait for each other: the machine's own
+    // limit.
+    const Step apart = [both, half = private_step({512, 256, format}, World::alone())] {
+      half();
+      both.barrier();
+    };
     return time_in_turns(
-        {{"private, one rank", rank == 0 ? private_step(sampling, World::alone(), format) : idle},
-         {"private, two ranks", private_step(sampling, both, format)},
-         {"plain, two ranks", plain_step(1024, both, format)}},
+        {{"private, one rank", rank == 0 ? private_step(whole, World::alone()) : idle},
+         {"private, two ranks", private_step(whole, both)},
+         {"two halves apart", apart},
+         {"plain, two ranks", plain_step(whole, both)}},
         both);
   })[0];
   std::printf("%s, global batch 1024, one thread on each rank:\n", c10::str(format).c_str());
   print_ratio(times, "private, one rank", "private, two ranks");
+  print_ratio(times, "private, one rank", "two halves apart");
   print_ratio(times, "private, two ranks", "plain, two ranks");
 }
 

@@ -84,6 +84,15 @@ TEST_CASE("a rank never goes on alone when it cannot reach the others") {
   CHECK(mentions(errors[2], {"MASTER_PORT must be a whole number", "\"http\""}));
 }
 
+TEST_CASE("a longer timeout holds on a connection that was made with a short one") {
+  const auto results = run_ranks(2, [](int rank) {
+    const World world = World::from_launcher(Seconds{3}).with_timeout(Seconds{60});
+    sleep(4 * rank);
+    return world.all_gather(std::string("here"));
+  });
+  CHECK(results[0] == Json::array({"here", "here"}));
+}
+
 TEST_CASE("Slurm's variables place the ranks and name rank 0's host") {
   const auto results = run_ranks(2, [](int rank) {
     for (const char* name : {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"}) {
