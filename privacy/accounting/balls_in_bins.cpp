@@ -62,7 +62,7 @@ class RatioAdder {
   // Spreads each tail to 0 and infinity.
   RatioSum trimmed(RatioSum sum, double steps) const {
     std::vector<Atom>& atoms = sum.law.atoms;
-    const auto give_up = [&](auto atom, auto end) {
+    const auto give_up = [&](auto atom, const auto& end) {
       for (double left = tail_ * steps; atom != end; ++atom) {
         left -= atom->mass * std::max(1.0, atom->value / steps);
         if (left < 0) {

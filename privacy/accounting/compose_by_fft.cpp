@@ -23,7 +23,7 @@ void multiply_by_power(std::vector<Complex>& product, const std::vector<Complex>
                        std::int64_t exponent) {
   constexpr double kNegligible = 1e-60;  // as a squared size
   const double least = std::pow(kNegligible, 1 / static_cast<double>(exponent));
-  const int top_bit = std::bit_width(static_cast<std::uint64_t>(exponent)) - 1;
+  const int top_bit = std::ilogb(static_cast<double>(exponent));
   for (std::size_t i = 0; i < product.size(); ++i) {
     if (std::norm(factor[i]) < least || std::norm(product[i]) < kNegligible) {
       product[i] = 0;

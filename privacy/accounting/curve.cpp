@@ -123,12 +123,13 @@ double PrivacyCurve::delta(double epsilon) const {
   double best = 1;
   double shallow = 2;
   double deep = std::sqrt(-std::log(accounting::kLeastPldDelta)) - 0.1;
-  for (double depth = 3.5; deep - shallow > 0.25;
-       depth = std::min(2 * shallow, (shallow + deep) / 2)) {
+  double depth = 3.5;
+  while (deep - shallow > 0.25) {
     const PldBound rough(workload, aim_at(depth), accounting::kRoughResolution,
                          PldBound::Extent::whole_curve);
     best = std::min(best, rough.delta(epsilon));
     (rough.epsilon(aim_at(depth)) <= epsilon ? shallow : deep) = depth;
+    depth = std::min(2 * shallow, (shallow + deep) / 2);
   }
   double aim = aim_at(deep) / 4;
   for (int pass = 0; pass < 2; ++pass) {

@@ -10,7 +10,6 @@
 namespace shoal {
 namespace {
 
-using accounting::exactly;
 using accounting::rounded_up;
 using detail::require;
 using detail::text;
