@@ -12,3 +12,8 @@ set_source_files_properties(clipping/terms/gram_kernel.cpp PROPERTIES
 find_package(nlohmann_json 3.11 REQUIRED)
 target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(shoal SYSTEM PRIVATE distributed/gloo_names)
+if(TARGET torch_cuda)
+  # CUDA's toolkit has no NCCL, and LibTorch's types must see the version that it was built with.
+  find_path(SHOAL_NCCL_INCLUDE nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include REQUIRED)
+  target_include_directories(shoal SYSTEM BEFORE PRIVATE ${SHOAL_NCCL_INCLUDE})
+endif()
