@@ -66,8 +66,8 @@ test: data ## the C++ and Python tests
 
 lint: ## format, lint and type checks; FILES="src/noise a.py" narrows them
 	@$(call install,lint)
-	@$(call configure,EXAMPLES TESTS PYTHON BENCHMARKS) -B $(BUILD)/lint -DSHOAL_UNITY_BUILD=OFF
-	$(PYTHON) scripts/lint.py --build $(BUILD)/lint --jobs $(JOBS) $(FILES)
+	@$(call configure,EXAMPLES TESTS PYTHON BENCHMARKS)
+	$(PYTHON) scripts/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
 
 format: ## reformat all C++ and Python
 	@$(call install,lint)

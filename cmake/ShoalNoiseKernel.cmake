@@ -10,6 +10,7 @@ enable_language(CUDA)
 
 add_library(shoal_noise_kernel OBJECT ${PROJECT_SOURCE_DIR}/src/noise/noise_kernel.cu)
 shoal_configure_target(shoal_noise_kernel)
+set_target_properties(shoal_noise_kernel PROPERTIES UNITY_BUILD OFF)
 set_target_properties(shoal_noise_kernel PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared)
 target_compile_options(shoal_noise_kernel PRIVATE $<$<BOOL:${SHOAL_WERROR}>:--Werror=all-warnings>)
 

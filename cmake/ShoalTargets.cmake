@@ -16,6 +16,8 @@ target_compile_options(shoal_warnings INTERFACE
 
 # Internal headers are included by their path from the root: "privacy/random/stream.h".
 function(shoal_configure_target target)
+  # Even precompiled, LibTorch's headers cost GCC ten seconds a file, which a group pays once.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SHOAL_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 16)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:shoal_warnings>)
 endfunction()

@@ -13,13 +13,7 @@ elseif(Torch_VERSION VERSION_LESS 2.11)
   message(FATAL_ERROR "shoal needs LibTorch 2.11 or later, but ${Torch_DIR} has ${Torch_VERSION}.")
 endif()
 
-# Even precompiled, the headers cost GCC ten seconds a file, which a group of files pays once.
-function(shoal_group_sources target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SHOAL_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 12)
-endfunction()
-
 function(shoal_precompile_torch target)
-  shoal_group_sources(${target})
   target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<torch/torch.h$<ANGLE-R>>")
 endfunction()
 
@@ -34,7 +28,6 @@ function(shoal_torch_program target)
     shoal_precompile_torch(shoal_program_headers)
   endif()
   shoal_configure_target(${target})
-  shoal_group_sources(${target})
   target_link_libraries(${target} PRIVATE shoal::shoal)
   # The header is compiled as position-independent code, and so must its users be.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
-import tempfile
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,33 +16,42 @@ ROOT = Path(__file__).resolve().parents[1]
 SOURCE_DIRECTORIES = ("include", "privacy", "src", "examples", "tests", "scripts")
 CXX_SUFFIXES = (".h", ".cpp", ".cu", ".cuh")
 PYTHON_SUFFIXES = (".py", ".pyi")
-# Precompiling LibTorch's headers costs as much as it saves on this many files.
-FILES_WORTH_PRECOMPILING = 3
+GROUP_MEMBER = re.compile(r'^#include "(.+\.cpp)"$', re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Compilation:
-    """What clang needs of a compiler's command. GCC's other flags and its PCH do not suit it."""
+class Unit:
+    """A file that the build compiles: one source, or a group of them.
 
+    Reading LibTorch's headers takes most of clang-tidy's time, and a group pays for that once.
+    """
+
+    file: Path
+    sources: frozenset[Path]
     flags: tuple[str, ...]
-    precompiled_header: str | None
 
 
-def read_compilations(build: Path) -> dict[Path, Compilation]:
-    compilations = {}
+def flags_for_clang(command: str) -> tuple[str, ...]:
+    """GCC's other flags and its precompiled headers do not suit clang."""
+    flags: list[str] = []
+    words = iter(shlex.split(command))
+    for word in words:
+        if word == "-isystem":
+            flags += [word, next(words)]
+        elif word.startswith(("-D", "-I", "-std=", "-m")) and word != "-DNDEBUG":
+            flags.append(word)
+    return tuple(flags)
+
+
+def read_units(build: Path) -> list[Unit]:
+    units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        flags: list[str] = []
-        header = None
-        words = iter(shlex.split(entry["command"]))
-        for word in words:
-            if word == "-include":
-                header = next(words)
-            elif word == "-isystem":
-                flags += [word, next(words)]
-            elif word.startswith(("-D", "-I", "-std=", "-m", "-fopenmp")) and word != "-DNDEBUG":
-                flags.append(word)
-        compilations[Path(entry["file"]).resolve()] = Compilation(tuple(flags), header)
-    return compilations
+        file = Path(entry["file"]).resolve()
+        sources = GROUP_MEMBER.findall(file.read_text()) if file.parent.name == "Unity" else [file]
+        units[file] = Unit(
+            file, frozenset(Path(s).resolve() for s in sources), flags_for_clang(entry["command"])
+        )
+    return list(units.values())
 
 
 def passes(*command: str | Path) -> bool:
@@ -55,30 +63,27 @@ def passes(*command: str | Path) -> bool:
 
 
 def clang_tidy(sources: list[Path], build: Path, jobs: int) -> bool:
-    compilations = read_compilations(build)
-    # A source that this build leaves out, such as an outside project's, borrows the library's flags.
-    fallback = Compilation(compilations[ROOT / "src/clipping/model.cpp"].flags, None)
-    uses = Counter(compilations.get(source, fallback).precompiled_header for source in sources)
+    units = read_units(build)
+    # A source that this build leaves out, such as an outside project's, borrows the tests' flags.
+    spare_flags = next(
+        u.flags for u in units if ROOT / "tests/clipping/clipper_test.cpp" in u.sources
+    )
+    left_out = set(sources).difference(*(unit.sources for unit in units))
+    units += [Unit(source, frozenset([source]), spare_flags) for source in sorted(left_out)]
+    wanted = [unit for unit in units if not unit.sources.isdisjoint(sources)]
 
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
-        precompiled = {
-            header: Path(scratch, f"{number}.pch")
-            for number, (header, count) in enumerate(uses.items())
-            if header is not None and count >= FILES_WORTH_PRECOMPILING
-        }
+    def check(unit: Unit) -> bool:
+        return passes(
+            "clang-tidy",
+            "--quiet",
+            f"--config-file={ROOT / '.clang-tidy'}",
+            unit.file,
+            "--",
+            *unit.flags,
+        )
 
-        def precompile(header: str) -> bool:
-            flags = compilations[Path(f"{header}.cxx").resolve()].flags
-            options = ("-x", "c++-header", "-fpch-instantiate-templates")
-            return passes("clang++-22", *flags, *options, header, "-o", precompiled[header])
-
-        def check(source: Path) -> bool:
-            compilation = compilations.get(source, fallback)
-            header = compilation.precompiled_header
-            reuse = ("-include-pch", precompiled[header]) if header in precompiled else ()
-            return passes("clang-tidy", "--quiet", source, "--", *compilation.flags, *reuse)
-
-        return all(list(pool.map(precompile, precompiled))) and all(list(pool.map(check, sources)))
+    with ThreadPoolExecutor(jobs) as pool:
+        return all(list(pool.map(check, wanted)))
 
 
 def main() -> None:

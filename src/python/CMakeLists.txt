@@ -19,7 +19,7 @@ function(shoal_python_module name)
   target_compile_options(${target} PRIVATE -O0)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
-    UNITY_BUILD ${SHOAL_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH "$ORIGIN/lib")
+    INSTALL_RPATH "$ORIGIN/lib")
   if(NOT SHOAL_UNITY_BUILD)
     target_precompile_headers(${target} PRIVATE bindings/${name}/libraries.h)
   endif()
