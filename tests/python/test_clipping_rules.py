@@ -119,6 +119,8 @@ CASES = {
     "conv2d, pointwise": lambda: (nn.Conv2d(4, 4, 1), randn(B, 4, 4, 4)),
     "conv2d, channels last": lambda: (nn.Conv2d(4, 4, 3).to(memory_format=torch.channels_last), randn(B, 4, 6, 6).to(memory_format=torch.channels_last)),
     "conv2d, Gram": lambda: (nn.Conv2d(32, 48, 3, padding=1), randn(B, 32, 3, 4)),
+    "conv2d, Gram of pixels": lambda: (nn.Conv2d(96, 128, (3, 2), padding=(1, 0), dilation=(1, 2)), randn(B, 96, 7, 9)),
+    "conv1d, Gram of pixels, strided": lambda: (nn.Conv1d(96, 64, 9, stride=2, padding=3), randn(B, 96, 40)),
     "conv2d, Gram, strided": lambda: (nn.Conv2d(32, 48, 3, stride=2, padding=2, dilation=2), randn(B, 32, 6, 5)),
     "conv2d, Gram, several images": lambda: (Net(lambda m, x: m.a(x.flatten(0, 1)), a=nn.Conv2d(32, 48, 3)), randn(B, 2, 32, 4, 4)),
     "conv2d, several images": lambda: (Net(lambda m, x: m.a(x.flatten(0, 1)), a=nn.Conv2d(2, 3, 3)), randn(B, 2, 2, 4, 4)),

@@ -2,7 +2,11 @@
 
 #include <ATen/ATen.h>
 
+#include <limits>
+#include <ranges>
+
 #include "src/clipping/graph/operation.h"
+#include "src/clipping/graph/view.h"
 #include "src/clipping/terms/gather.h"
 #include "src/clipping/terms/gram.h"
 #include "src/clipping/terms/parallel.h"
@@ -13,6 +17,8 @@ namespace {
 // Patches are unfolded for as many examples at a time as keep them under this many values.
 constexpr std::int64_t kCpuPatchValues = std::int64_t{1} << 17;
 constexpr std::int64_t kDevicePatchValues = std::int64_t{1} << 26;
+// An addition outside a matrix product takes as long as this many multiplications inside one.
+constexpr std::int64_t kCostOfAddition = 16;
 
 class ConvolutionTerm final : public Term {
  public:
@@ -46,12 +52,12 @@ class ConvolutionTerm final : public Term {
   SquaredNorms squared_norms() const override {
     const auto type = wide_type(images_);
     const at::Tensor found = at::empty({2, examples()}, images_.options().dtype(at::kDouble));
-    const auto grams = [&](const at::Tensor& columns) {
-      return gram_matrices(columns.mT().reshape({-1, tokens(), columns.size(1)}));
-    };
+    const bool from_pixels = cost_from_pixels() < cost_from_patches();
     in_chunks(examples(), [&](std::int64_t start, std::int64_t length) {
-      const SquaredNorms norms = sum_of_products(grams(patches(start, length, type)),
-                                                 grams(responses(start, length, type)), type);
+      const SquaredNorms norms =
+          sum_of_products(from_pixels ? patch_grams_from_pixels(padded(start, length, type))
+                                      : grams_of_columns(patches(start, length, type)),
+                          grams_of_columns(responses(start, length, type)), type);
       found.narrow(1, start, length).copy_(at::stack({norms.value, norms.error}));
     });
     return {found[0], found[1]};
@@ -83,9 +89,12 @@ class ConvolutionTerm final : public Term {
   }
 
   bool prefers_dense() const override {
-    const std::int64_t width = convolution_.weight[0] + size() / convolution_.weight[0];
-    // As for a product, but the Gram matrices also cost an unfolding that the sum cannot reuse.
-    return convolution_.groups != 1 || size() <= 2 * tokens() * width;
+    // Gram matrices come on top of the product that the sum needs, while gradients replace it. So
+    // they must cost under half of it, or, where the gradients would take much memory, under all.
+    const std::int64_t factors = (images_.numel() + responses_.numel()) / examples();
+    const bool bulky = size() > std::max(2 * factors, kCpuPatchValues / 2);
+    const std::int64_t cost = std::min(cost_from_pixels(), cost_from_patches());
+    return convolution_.groups != 1 || cost * (bulky ? 1 : 2) >= size() * tokens();
   }
 
  private:
@@ -110,28 +119,84 @@ class ConvolutionTerm final : public Term {
     return responses_.narrow(0, first, count).flatten(0, 1).flatten(2).to(type);
   }
 
+  // [images, in channels, ...], of these examples.
+  at::Tensor padded(std::int64_t first, std::int64_t count, at::ScalarType type) const {
+    const at::Tensor images = images_.narrow(0, first, count).flatten(0, 1).to(type);
+    Shape pad;
+    for (const std::int64_t side : std::views::reverse(convolution_.padding)) {
+      pad.append(2, side);
+    }
+    return pad == Shape(pad.size(), 0) ? images : at::constant_pad_nd(images, pad);
+  }
+
+  // Adds the dimensions of the kernel, or of the places where it is applied, to a view of images
+  // whose pixels have these strides.
+  void append_kernel(View& view, at::IntArrayRef strides) const {
+    for (std::size_t dim = 0; dim < strides.size(); ++dim) {
+      view.sizes.push_back(convolution_.weight[dim + 2]);
+      view.strides.push_back(strides[dim] * convolution_.dilation[dim]);
+    }
+  }
+  void append_places(View& view, at::IntArrayRef strides) const {
+    for (std::size_t dim = 0; dim < strides.size(); ++dim) {
+      view.sizes.push_back(responses_.sizes()[dim + 3]);
+      view.strides.push_back(strides[dim] * convolution_.stride[dim]);
+    }
+  }
+
   // [images, in channels * kernel, places]: what the weight multiplies, for these examples.
   at::Tensor patches(std::int64_t first, std::int64_t count, at::ScalarType type) const {
-    const std::int64_t spatial = std::ssize(convolution_.stride);
-    at::Tensor images = images_.narrow(0, first, count).flatten(0, 1).to(type);
-    Shape pad;
-    for (std::int64_t dim = spatial - 1; dim >= 0; --dim) {
-      pad.append(2, convolution_.padding[dim]);
+    const at::Tensor images = padded(first, count, type);
+    View view{Shape(images.sizes().slice(0, 2)), Shape(images.strides().slice(0, 2))};
+    append_kernel(view, images.strides().slice(2));
+    append_places(view, images.strides().slice(2));
+    return gather_matrices(images.as_strided(view.sizes, view.strides), images.dim() - 1);
+  }
+
+  // [examples, tokens, tokens], from [images, width, places].
+  at::Tensor grams_of_columns(const at::Tensor& columns) const {
+    return gram_matrices(columns.mT().reshape({-1, tokens(), columns.size(1)}));
+  }
+
+  // The inner product of two patches is a sum of inner products of their pixels. Neighbouring
+  // patches share those, so they are computed once.
+  at::Tensor patch_grams_from_pixels(const at::Tensor& images) const {
+    const at::Tensor pixel_grams = gram_matrices(gather_matrices(images, 1).mT().contiguous());
+    const Shape across = View::whole(images.sizes().slice(2)).strides;
+    Shape down = across;
+    for (std::int64_t& stride : down) {
+      stride *= pixel_grams.size(2);
     }
-    if (pad != Shape(pad.size(), 0)) {
-      images = at::constant_pad_nd(images, pad);
+    View view{{images.size(0)}, {pixel_grams.stride(0)}};
+    append_places(view, down);
+    append_places(view, across);
+    View kernel;
+    append_kernel(kernel, across);
+    const at::Tensor shifts =
+        kernel.of(at::arange(pixel_grams.size(2), at::kLong)).flatten().contiguous();
+    const at::Tensor sums = at::zeros(view.sizes, pixel_grams.options());
+    for (std::int64_t i = 0; i < shifts.numel(); ++i) {
+      view.offset = shifts.accessor<std::int64_t, 1>()[i] * (pixel_grams.size(2) + 1);
+      sums.add_(view.of(pixel_grams));
     }
-    Shape sizes{images.size(0), images.size(1)};
-    Shape strides{images.stride(0), images.stride(1)};
-    for (std::int64_t dim = 0; dim < spatial; ++dim) {
-      sizes.push_back(convolution_.weight[dim + 2]);
-      strides.push_back(images.stride(dim + 2) * convolution_.dilation[dim]);
+    return sums.view({-1, tokens(), tokens()});
+  }
+
+  // The cost of one example's Gram matrices, in multiplications.
+  std::int64_t cost_from_patches() const {
+    return tokens() * tokens() * (convolution_.weight[0] + size() / convolution_.weight[0]);
+  }
+  std::int64_t cost_from_pixels() const {
+    if (images_.size(1) != 1) {
+      return std::numeric_limits<std::int64_t>::max();
     }
-    for (std::int64_t dim = 0; dim < spatial; ++dim) {
-      sizes.push_back(responses_.size(dim + 3));
-      strides.push_back(images.stride(dim + 2) * convolution_.stride[dim]);
+    std::int64_t pixels = 1;
+    for (std::int64_t dim = 0; dim < std::ssize(convolution_.padding); ++dim) {
+      pixels *= images_.size(dim + 3) + 2 * convolution_.padding[dim];
     }
-    return gather_matrices(images.as_strided(sizes, strides), spatial + 1);
+    const std::int64_t kernel = size() / convolution_.weight[0] / convolution_.weight[1];
+    return pixels * pixels * convolution_.weight[1] +
+           tokens() * tokens() * (convolution_.weight[0] + kernel * kCostOfAddition);
   }
 
   // How many examples have their patches in memory at once.
