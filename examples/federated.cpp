@@ -66,7 +66,8 @@ shoal::Shard place_clients(const std::vector<at::Tensor>& records, const Dataset
               << sizes.mean().item<double>() << " images each (deviation "
               << sizes.stddev().item<double>() << "), of " << labels_held.mean().item<double>()
               << " labels. Clients on each rank, by their commonest label:\n"
-              << shard.statistics().to_string() << std::endl;
+              << shard.statistics().to_string() << '\n'
+              << std::flush;
   }
   return shard;
 }
@@ -121,7 +122,8 @@ int train_both(const FederatedFlags& flags) {
     if (world.rank() == 0) {
       std::cout << std::setprecision(2) << name_of(algorithm) << ": test accuracy "
                 << 100 * accuracy << "% at epsilon " << std::ceil(report.epsilon * 100) / 100
-                << std::endl;
+                << '\n'
+                << std::flush;
     }
   }
   if (world.rank() == 0) {

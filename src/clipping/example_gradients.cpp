@@ -130,6 +130,7 @@ class Collector {
       return;
     }
     std::vector<Edge> roots;
+    roots.reserve(replayed_.size());
     for (const auto& [edge, term] : replayed_) {
       roots.push_back(edge);
     }

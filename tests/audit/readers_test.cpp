@@ -46,8 +46,8 @@ const std::vector<std::string> kSavedTraces{
     utf16(u"step,rank,index\n0,1,12\n2,0,7\n", true),
     "sep=;\nStep;Rank;Index\n0;1;12,0\n2,00;0;7\n",
     "Batches of run 4, \"final\"\n\n INDEX , Step ,rank\n12.0, 0, 1\n,,\n\n+7,2,0,\n",
-    "\"\",\"step\",\"note\",\"rank\",\"index\"\n1,\"0\",\"a, "
-    "\"\"b\"\"\nc\",1,12\n2,2,caf\xE9,0,7\n",
+    ("\"\",\"step\",\"note\",\"rank\",\"index\"\n1,\"0\",\"a, "
+     "\"\"b\"\"\nc\",1,12\n2,2,caf\xE9,0,7\n"),
     "# step,rank,index\n0.000000e+00,1.000000e+00,1.200000e+01\n2,0,7\n",
     "step,rank,index\n0,1,12\n\xEF\xBB\xBFstep,rank,index\n2,0,7\n",
     "// run 4\n{\"step\":0,\"rank\":1,\"indices\":[12]}\n\n{\"step\":1,\"indices\":[]}\r\n"

@@ -40,7 +40,7 @@ inline int false_alarms(std::size_t sampler, int logs) {
     const auto [records, batch] = sizes[log % sizes.size()];
     const std::vector<Sampling> samplings{
         Poisson{records, batch},
-        TruncatedPoisson{records, batch, std::max<std::int64_t>(1, batch + 2 * (log % 3) - 2)},
+        TruncatedPoisson{records, batch, std::max<std::int64_t>(1, batch + 2L * (log % 3) - 2)},
         FixedSize{records, batch}, Shuffle{records, batch, log % 3 == 0},
         BallsInBins{records, batch}};
     const Sampling& sampling = samplings.at(sampler);

@@ -37,6 +37,7 @@ bool batches_fit(const Sampling& sampling, const std::function<double(int)>& wei
   for (std::int64_t step = 0; step < 40'000; step += 2) {
     ++counts.at(32 * mask_of(source.batch_at(step)) + mask_of(source.batch_at(step + 1)));
   }
+  weights.reserve(1024);
   for (unsigned pair = 0; pair < 1024; ++pair) {
     weights.push_back(weight_of_size(std::popcount(pair / 32)) *
                       weight_of_size(std::popcount(pair % 32)));

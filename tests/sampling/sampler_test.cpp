@@ -105,7 +105,7 @@ TEST_CASE("empty Poisson draws are served, not redrawn") {
   for (int epoch = 0; epoch < 300; ++epoch) {
     empty += std::ranges::count(one_pass(sampler), Batch{});
   }
-  CHECK(std::abs(empty - 1046) < 4 * 26);  // 3000 * 0.9^10
+  CHECK(std::abs(empty - 1046) < 4L * 26);  // 3000 * 0.9^10
 }
 
 TEST_CASE("epochs advance by themselves, and one that is served again warns") {

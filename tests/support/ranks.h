@@ -91,7 +91,7 @@ inline std::vector<Json> run_ranks(int size, const RankBody& body) {
     INFO("rank " << rank << " of " << size);
     REQUIRE(statuses[rank] == 0);
     const Json outcome = Json::parse(std::ifstream(results / std::to_string(rank)));
-    REQUIRE(outcome["error"] == "");
+    REQUIRE(outcome["error"].get<std::string>().empty());
     values[rank] = outcome["value"];
   }
   return values;

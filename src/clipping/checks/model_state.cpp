@@ -17,21 +17,23 @@ at::Tensor raw_bytes(const at::Tensor& tensor) {
   return dense.contiguous().flatten().as_strided({dense.numel()}, {1}).view(at::kByte);
 }
 
+bool same_bytes(const at::Tensor& first, const at::Tensor& second) {
+  return std::memcmp(first.const_data_ptr(), second.const_data_ptr(), first.numel()) == 0;
+}
+
 // Compares pairs of tensors bit by bit, with one wait for the device in all.
 class Comparisons {
  public:
   void add(const std::string& name, const at::Tensor& first, const at::Tensor& second) {
-    if (first.sizes() != second.sizes() || first.dtype() != second.dtype() ||
-        first.device() != second.device()) {
-      differing_.insert(name);
-    } else if (first.numel() == 0 || first.is_meta()) {
+    const bool alike = first.sizes() == second.sizes() && first.dtype() == second.dtype() &&
+                       first.device() == second.device();
+    if (alike && (first.numel() == 0 || first.is_meta())) {
       return;
-    } else if (!first.is_cpu()) {
+    }
+    if (alike && !first.is_cpu()) {
       waiting_.push_back(name);
       flags_.push_back((raw_bytes(first) != raw_bytes(second)).any());
-    } else if (const at::Tensor bytes = raw_bytes(first);
-               std::memcmp(bytes.const_data_ptr(), raw_bytes(second).const_data_ptr(),
-                           bytes.numel()) != 0) {
+    } else if (!alike || !same_bytes(raw_bytes(first), raw_bytes(second))) {
       differing_.insert(name);
     }
   }

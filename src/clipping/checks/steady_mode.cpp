@@ -27,9 +27,9 @@ class Arguments {
     const auto index = schema_.argumentIndexWithName(name);
     return index ? first_ + *index : nullptr;
   }
-  c10::IValue value_or(std::string_view name, c10::IValue otherwise) const {
+  c10::IValue value_or(std::string_view name, const c10::IValue& otherwise) const {
     const c10::IValue* found = find(name);
-    return found != nullptr ? *found : std::move(otherwise);
+    return found != nullptr ? *found : otherwise;
   }
 
  private:

@@ -8,7 +8,7 @@
 namespace shoal::clipping {
 
 bool graph_matches_autograd(const Trial& trial, const at::Tensor& indices, const Slots& slots) {
-  const at::Tensor weights = at::linspace(1, 2, indices.numel(), at::kDouble);
+  at::Tensor weights = at::linspace(1, 2, indices.numel(), at::kDouble);
   weights.slice(0, 1, std::nullopt, 2).neg_();
   Tensors from_graph(slots.size());
   trial.call(indices, Trial::Draws::same, [&](const at::Tensor& losses) {

@@ -43,11 +43,9 @@ inline void set_shoal_error(const char* name, const std::exception& error) {
   py::set_error(py::module_::import("shoal._errors").attr(name), message_of(error));
 }
 
-// pybind11 fixes this signature.
-// NOLINTNEXTLINE(performance-unnecessary-value-param)
 inline void translate_privacy_errors(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const PrivacyError& error) {
     set_shoal_error("PrivacyError", error);
   } catch (const FileError& error) {
