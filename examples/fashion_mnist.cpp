@@ -110,10 +110,15 @@ at::Tensor train(shoal::Engine& engine, const torch::nn::Module& model,
   return average;
 }
 
+// The model sees pixels in [-1, 1], which suits tanh and takes no statistic of the data.
+at::Tensor logits(torch::nn::Sequential& model, const Dataset& data, const at::Tensor& indices) {
+  return model->forward(data.images(indices).mul_(2).sub_(1));
+}
+
 // Each rank takes a share of the test set. Every image counts once, on any number of ranks.
 double accuracy(torch::nn::Sequential& model, const Dataset& data, const shoal::World& world) {
   const auto metrics = [&](const at::Tensor& indices) -> shoal::NamedTensors {
-    return {{"correct", model->forward(data.images(indices)).argmax(1).eq(data.labels(indices))}};
+    return {{"correct", logits(model, data, indices).argmax(1).eq(data.labels(indices))}};
   };
   const auto results = shoal::evaluate(metrics, data.size(), {.process_group = world});
   return results.at("correct").sum().item<double>() / static_cast<double>(data.size());
@@ -171,7 +176,7 @@ void run(const Flags& flags) {
   const StopOnSignals stop_on_signals(engine);
 
   const auto loss_fn = [&](const at::Tensor& indices) {
-    return cross_entropies(model->forward(training.images(indices)), training.labels(indices));
+    return cross_entropies(logits(model, training, indices), training.labels(indices));
   };
   const at::Tensor average = train(engine, *model, loss_fn, flags);
   torch::nn::utils::vector_to_parameters(average, model->parameters());

@@ -107,7 +107,7 @@ TEST_CASE("an unsplit batch is refused on every rank, with whole counts only for
   CHECK(std::ranges::count(results, results[0]) == 3);
   const Json& fixed = results[0][0];
   const Json& random = results[0][1];
-  CHECK(fixed["own"] == "");
+  CHECK(fixed["own"].get<std::string>().empty());
   CHECK(mentions(fixed["unsplit"], {"PrivacyError", "rank 0: 340 too many", "rank 1: 340 too many",
                                     "rank 2: 340 too many (510 examples instead of 170)"}));
   CHECK(mentions(fixed["step"], {"PrivacyError", "unlike rank 2"}));

@@ -196,9 +196,7 @@ def test_one_at_a_time_equals_the_loop(name):
 
 
 def test_large_overlapping_uses_are_summed_example_by_example():
-    model = Net(
-        lambda m, x: (x @ m.w[:, :20]).tanh() + x @ m.w[:, 10:30], w=randn(3000, 3000) / 50
-    )
+    model = Net(lambda m, x: (x @ m.w[:, :20]).tanh() + x @ m.w[:, 10:30], w=randn(3000, 3000) / 50)
     assert_equals_loop(model, randn(B, 3000))
 
 
