@@ -6,8 +6,9 @@ target_link_libraries(shoal PUBLIC shoal::privacy torch)
 # This code steers LibTorch's kernels; more optimisation only lengthens the build.
 target_compile_options(shoal PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 shoal_precompile_torch(shoal)
-set_source_files_properties(clipping/terms/gram_kernel.cpp PROPERTIES
-  COMPILE_OPTIONS "-O2;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+shoal_sources(kernels clipping/kernels)
+set_source_files_properties(${kernels} PROPERTIES
+  COMPILE_OPTIONS "-O3;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 find_package(nlohmann_json 3.11 REQUIRED)
 target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -112,6 +112,8 @@ CASES = {
     "time-major attention": lambda: on_sequences(time_major_attention, attention=nn.MultiheadAttention(4, 2)),
     "conv1d": lambda: (nn.Conv1d(4, 4, 3, stride=2, padding=1), randn(B, 4, 9)),
     "conv2d": lambda: (nn.Conv2d(2, 3, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2)), randn(B, 2, 8, 7)),
+    "conv2d, small products": lambda: (nn.Conv2d(3, 7, 3, stride=2), randn(B, 3, 9, 8)),
+    "conv2d, small products, one place": lambda: (nn.Conv2d(20, 1, 1), randn(B, 20, 1, 1)),
     "conv2d, same and reflected": lambda: (nn.Sequential(nn.Conv2d(2, 3, 3, padding="same"), nn.Conv2d(3, 3, 3, padding=1, padding_mode="reflect")), randn(B, 2, 5, 5)),
     "conv2d, circular": lambda: (nn.Sequential(nn.Conv2d(2, 3, 1), nn.Conv2d(3, 3, 3, padding=1, padding_mode="circular")), randn(B, 2, 5, 5)),
     "conv2d, grouped": lambda: (nn.Conv2d(4, 6, 3, groups=2), randn(B, 4, 6, 6)),

@@ -4,6 +4,7 @@
 #include <ATen/ATen.h>
 
 #include "src/clipping/graph/nodes.h"
+#include "src/clipping/kernels/tensors.h"
 #include "src/clipping/rules/rule.h"
 
 namespace shoal::clipping {
@@ -17,7 +18,36 @@ Layouts trailing_norm_layouts(const Operation& operation) {
   return {operation.along(0, dim)};
 }
 
+// One pass where LibTorch's operations take five.
+Terms fused_layer_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
+  auto& node = operation.as<ops::NativeLayerNormBackward0>();
+  const std::int64_t width = c10::multiply_integers(*operation.inputs[1]);
+  const auto by_example = [&](const at::Tensor& tensor, std::int64_t columns) {
+    return tensor.to(at::kFloat).contiguous().view({operation.examples, -1, columns});
+  };
+  const at::Tensor gradients = by_example(gradient, width);
+  const at::Tensor inputs = by_example(operation.saved(node.input_), width);
+  const at::Tensor means = by_example(operation.saved(node.result1_), 1);
+  const at::Tensor inverse_deviations = by_example(operation.saved(node.result2_), 1);
+  const at::Tensor scales = at::zeros({operation.examples, width}, at::kFloat);
+  const at::Tensor shifts = at::zeros_like(scales);
+  in_parallel(operation.examples, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      add_layer_norm_gradients(rows_of(gradients, i), floats_of(inputs, i), floats_of(means, i),
+                               floats_of(inverse_deviations, i), floats_of(scales, i),
+                               floats_of(shifts, i));
+    }
+  });
+  return {nullptr, dense_term(scales.unflatten(1, *operation.inputs[1])),
+          dense_term(shifts.unflatten(1, *operation.inputs[1]))};
+}
+
 Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
+  const bool examples_lead = operation.inner * operation.examples == gradient.numel();
+  if (operation.needs(1) && examples_lead && gradient.is_cpu() &&
+      gradient.scalar_type() == at::kFloat) {
+    return fused_layer_norm_gradients(operation, gradient);
+  }
   auto& node = operation.as<ops::NativeLayerNormBackward0>();
   Terms terms(3);
   if (operation.needs(1)) {

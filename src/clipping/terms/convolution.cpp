@@ -7,9 +7,9 @@
 
 #include "src/clipping/graph/operation.h"
 #include "src/clipping/graph/view.h"
+#include "src/clipping/kernels/tensors.h"
 #include "src/clipping/terms/gather.h"
 #include "src/clipping/terms/gram.h"
-#include "src/clipping/terms/parallel.h"
 
 namespace shoal::clipping {
 namespace {
@@ -19,6 +19,18 @@ constexpr std::int64_t kCpuPatchValues = std::int64_t{1} << 17;
 constexpr std::int64_t kDevicePatchValues = std::int64_t{1} << 26;
 // An addition outside a matrix product takes as long as this many multiplications inside one.
 constexpr std::int64_t kCostOfAddition = 16;
+
+// In multiplications. Past this, BLAS is the faster.
+constexpr std::int64_t kLargestSmallProduct = std::int64_t{1} << 20;
+
+// bmm into a contiguous `target`, for a `right` with contiguous rows.
+void small_products(const at::Tensor& left, const at::Tensor& right, const at::Tensor& target) {
+  TORCH_INTERNAL_ASSERT(right.stride(2) == 1);
+  for (std::int64_t i = 0; i < left.size(0); ++i) {
+    small_product_kernel()(rows_of(left, i), left.stride(2), rows_of(right, i),
+                           floats_of(target, i));
+  }
+}
 
 class ConvolutionTerm final : public Term {
  public:
@@ -32,14 +44,17 @@ class ConvolutionTerm final : public Term {
   at::Tensor dense(std::int64_t first, std::int64_t count, at::ScalarType type) const override {
     const std::int64_t groups = convolution_.groups;
     const at::Tensor gradients = at::empty({count, size()}, images_.options().dtype(type));
+    const bool small = type == at::kFloat && suits_small_products();
     const auto by_group = [&](const at::Tensor& matrices) {
       return matrices.reshape({matrices.size(0) * groups, -1, matrices.size(2)});
     };
     in_chunks(count, [&](std::int64_t start, std::int64_t length) {
       const at::Tensor left = by_group(responses(first + start, length, type));
-      const at::Tensor right = by_group(patches(first + start, length, type)).mT();
+      const at::Tensor right = by_group(patches(first + start, length, type, small)).mT();
       at::Tensor target = gradients.narrow(0, start, length);
-      if (images_.size(1) == 1) {
+      if (small) {
+        small_products(left, right, target);
+      } else if (images_.size(1) == 1) {
         target = target.view({left.size(0), left.size(1), -1});
         at::bmm_out(target, left, right);
       } else {
@@ -102,6 +117,12 @@ class ConvolutionTerm final : public Term {
   std::int64_t size() const { return c10::multiply_integers(convolution_.weight); }
   std::int64_t tokens() const { return responses_.numel() / examples() / responses_.size(2); }
 
+  bool suits_small_products() const {
+    return images_.is_cpu() && images_.size(1) == 1 && convolution_.groups == 1 &&
+           size() / convolution_.weight[0] >= kLeastProductWidth &&
+           size() * tokens() <= kLargestSmallProduct && small_product_kernel() != nullptr;
+  }
+
   // False for a transposed convolution with so much output padding that whole patches lie in it.
   bool covers_images() const {
     for (std::int64_t dim = 0; dim < std::ssize(convolution_.stride); ++dim) {
@@ -145,12 +166,14 @@ class ConvolutionTerm final : public Term {
   }
 
   // [images, in channels * kernel, places]: what the weight multiplies, for these examples.
-  at::Tensor patches(std::int64_t first, std::int64_t count, at::ScalarType type) const {
+  at::Tensor patches(std::int64_t first, std::int64_t count, at::ScalarType type,
+                     bool by_columns = false) const {
     const at::Tensor images = padded(first, count, type);
     View view{Shape(images.sizes().slice(0, 2)), Shape(images.strides().slice(0, 2))};
     append_kernel(view, images.strides().slice(2));
     append_places(view, images.strides().slice(2));
-    return gather_matrices(images.as_strided(view.sizes, view.strides), images.dim() - 1);
+    return gather_matrices(images.as_strided(view.sizes, view.strides), images.dim() - 1,
+                           by_columns);
   }
 
   // [examples, tokens, tokens], from [images, width, places].

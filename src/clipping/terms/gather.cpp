@@ -53,21 +53,21 @@ void copy_pieces(const at::Tensor& view, const ByteOffsets& outer, const ByteOff
 
 }  // namespace
 
-at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims) {
-  if (!view.is_cpu() || view.is_contiguous()) {
+at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims, bool by_columns) {
+  if (!view.is_cpu() || (view.is_contiguous() && !by_columns)) {
     return view.flatten(1, row_dims).flatten(2);
   }
   ByteOffsets outer = offsets_of(view, 1, row_dims + 1);
   ByteOffsets inner = offsets_of(view, row_dims + 1, view.dim());
   const std::int64_t along_row = piece_bytes(view, view.dim() - 1);
   const std::int64_t along_column = piece_bytes(view, row_dims);
-  const bool by_columns = along_column > along_row;
+  by_columns = by_columns || along_column > along_row;
   if (by_columns) {
     std::swap(outer, inner);
   }
   const at::Tensor result =
       at::empty({view.size(0), std::ssize(outer), std::ssize(inner)}, view.options());
-  switch (std::max(along_row, along_column)) {
+  switch (by_columns ? along_column : along_row) {
     case 64:
       copy_pieces<64>(view, outer, inner, result);
       break;

@@ -3,8 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "src/clipping/graph/operation.h"
-#include "src/clipping/terms/gram_kernel.h"
-#include "src/clipping/terms/parallel.h"
+#include "src/clipping/kernels/tensors.h"
 
 namespace shoal::clipping {
 namespace {
@@ -26,12 +25,11 @@ bool suits_kernel(const at::Tensor& rows) {
 at::Tensor grams_by_kernel(const at::Tensor& rows) {
   const std::int64_t count = rows.size(1);
   const at::Tensor grams = at::empty({rows.size(0), count, count}, at::kDouble);
-  const auto* const source = static_cast<const float*>(rows.const_data_ptr());
+
   auto* const target = static_cast<double*>(grams.mutable_data_ptr());
   in_parallel(rows.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
-      gram_kernel()({source + i * rows.stride(0), count, rows.size(2), rows.stride(1)},
-                    target + i * count * count);
+      gram_kernel()(rows_of(rows, i), target + i * count * count);
     }
   });
   return grams;

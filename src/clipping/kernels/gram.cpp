@@ -1,8 +1,9 @@
-#include "src/clipping/terms/gram_kernel.h"
-
 #include <algorithm>
 #include <array>
 #include <cstring>
+
+#include "src/clipping/kernels/kernels.h"
+#include "src/clipping/kernels/vectors.h"
 
 namespace shoal::clipping {
 
@@ -88,22 +89,17 @@ template <typename Vector, int Height, int Width>
 }
 
 [[gnu::target("avx2,fma")]] void gram_with_avx2(const FloatRows& rows, double* gram) {
-  using Vector = float __attribute__((vector_size(32)));
-  tiled_gram<Vector, 4, 3>(rows, gram);
+  tiled_gram<Avx2Vector, 4, 3>(rows, gram);
 }
 
 [[gnu::target("avx512f,fma")]] void gram_with_avx512(const FloatRows& rows, double* gram) {
-  using Vector = float __attribute__((vector_size(64)));
-  tiled_gram<Vector, 6, 4>(rows, gram);
+  tiled_gram<Avx512Vector, 6, 4>(rows, gram);
 }
 
 }  // namespace
 
 GramKernel gram_kernel() {
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
-    return nullptr;
-  }
-  return __builtin_cpu_supports("avx512f") ? gram_with_avx512 : gram_with_avx2;
+  return widest_kernel(gram_with_avx2, gram_with_avx512);
 }
 #else
 GramKernel gram_kernel() {
