@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
@@ -37,6 +38,7 @@ def test_a_seeded_run_gives_the_weights_that_it_gives_in_cxx(tmp_path):
         assert torch.equal(parameter, from_cxx[name]), name
 
 
+@pytest.mark.filterwarnings("ignore:Full backward hook")
 def test_without_noise_the_update_is_that_of_opacus():
     from opacus import GradSampleModule
     from opacus.optimizers import DPOptimizer
@@ -51,7 +53,8 @@ def test_without_noise_the_update_is_that_of_opacus():
         return torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
     # This bound clips some examples and not others.
-    bound, clipped = 2.0, set()
+    first = torch.autograd.grad(F.cross_entropy(ours(x[:1]), y[:1]), list(ours.parameters()))
+    bound, clipped = nn.utils.get_total_norm(first).item(), set()
     optimizer = DPOptimizer(
         sgd(theirs), noise_multiplier=0, max_grad_norm=bound, expected_batch_size=16
     )

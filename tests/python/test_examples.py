@@ -53,7 +53,7 @@ def fit_with_lightning(devices):
     module = lightning_recipe.PrivateClassifier(
         toy.model, toy.dataset, plan(), clip_norm=0.5, physical_batch_size=4, key=seeded()
     )
-    options = {"enable_checkpointing": False, "enable_progress_bar": False}
+    options = {f"enable_{name}": False for name in ("checkpointing", "progress_bar", "model_summary")}
     trainer = lightning_recipe.trainer_for(devices, accelerator="cpu", **options)
     trainer.fit(module)
     assert (trainer.global_step, module.engine.world_size) == (6, devices)
@@ -69,6 +69,7 @@ def fit_as_if_launched():
         return fit_with_lightning(2)
 
 
+@pytest.mark.filterwarnings("ignore:::lightning")
 def test_the_lightning_recipe_trains_as_the_plain_loop_does(two_ranks):
     expected = Toy(lambda parameters: torch.optim.SGD(parameters, lr=4, momentum=0.9)).trained()
     with mock.patch.dict(os.environ):
