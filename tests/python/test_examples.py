@@ -53,7 +53,9 @@ def fit_with_lightning(devices):
     module = lightning_recipe.PrivateClassifier(
         toy.model, toy.dataset, plan(), clip_norm=0.5, physical_batch_size=4, key=seeded()
     )
-    options = {f"enable_{name}": False for name in ("checkpointing", "progress_bar", "model_summary")}
+    options = {
+        f"enable_{name}": False for name in ("checkpointing", "progress_bar", "model_summary")
+    }
     trainer = lightning_recipe.trainer_for(devices, accelerator="cpu", **options)
     trainer.fit(module)
     assert (trainer.global_step, module.engine.world_size) == (6, devices)
