@@ -85,13 +85,14 @@ class Collector {
   template <typename Receive>
   Rewiring::Receiver receiver(Receive receive) {
     return [this, receive](const at::Tensor& gradient) {
-      if (!gradient.defined()) {
+      // Autograd's own zeros may have no memory behind them.
+      if (!gradient.defined() || gradient._is_zerotensor()) {
         return;
       }
       // Autograd has a thread for each device.
       const std::scoped_lock lock(mutex_);
       const FullPrecision full_precision;
-      receive(gradient.to_dense());
+      receive(gradient.to_dense().resolve_neg());
     };
   }
 

@@ -148,6 +148,7 @@ CASES = {
     "tied head, Gram": lambda: tied(60, 30),
     "layer norm": lambda: (nn.Sequential(lin(), uneven(nn.LayerNorm(4)), nn.Tanh()), randn(B, 4, 4)),
     "layer norm, two dimensions": lambda: (nn.Sequential(lin(), uneven(nn.LayerNorm((4, 4), bias=False))), randn(B, 4, 4)),
+    "layer norm without a gradient": lambda: on_sequences(lambda m, x: m.a(x) * m.n(x).sgn(), a=lin(), n=nn.LayerNorm(4)),
     "RMS norm": lambda: (nn.Sequential(lin(), uneven(nn.RMSNorm(4)), nn.Tanh()), randn(B, 4, 4)),
     "group norm": lambda: after_conv(nn.GroupNorm(2, 4)),
     "instance norm": lambda: after_conv(nn.InstanceNorm2d(4, affine=True)),

@@ -6,6 +6,10 @@
 #include <algorithm>
 #include <bit>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "privacy/validate.h"
 #include "shoal/privacy/errors.h"
 #include "src/clipping/checks/mixing.h"
@@ -21,6 +25,14 @@ constexpr std::uint64_t kStepsBetweenChecks = 128;
 // Often at first, as mixing behind a weight that starts at zero shows only after an update.
 bool is_check_step(std::uint64_t steps_done) {
   return steps_done % kStepsBetweenChecks == 0 || std::has_single_bit(steps_done);
+}
+
+// A check's tensors differ in size from training's, and the holes that they leave in the heap would
+// add to the peak memory of the run.
+void release_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 // Runs `work` and then `clean_up`, also if `work` throws. Unlike a destructor, both may throw.
@@ -139,6 +151,7 @@ Clearance Inspector::check(const LossFunction& loss_fn, const at::Tensor& indice
     if (draws == Trial::Draws::same) {
       restore_random_state();
     }
+    release_free_memory();
     std::optional<SteadyMode> steady(std::in_place);
     buffers.add(call(loss_fn, batch, [&](const at::Tensor& losses) {
       if (buffers.calls() == 0) {
@@ -163,6 +176,7 @@ Clearance Inspector::check(const LossFunction& loss_fn, const at::Tensor& indice
       [&] {
         restore_random_state();
         state_.compare_parameter_sums(parameter_sums);
+        release_free_memory();
       });
   refuse_if_unsafe({.mixing = verdict == Verdict::mixing,
                     .ignores_indices = verdict == Verdict::ignores_indices,

@@ -154,7 +154,7 @@ at::Tensor read_saved(Node& node, torch::autograd::SavedVariable& variable) {
   if (!value.defined()) {
     return value;
   }
-  value = value.detach();
+  value = value.detach().resolve_neg();
   if (variable.has_hooks()) {
     variable = torch::autograd::SavedVariable(value, /*is_output=*/false);
   }
