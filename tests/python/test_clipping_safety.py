@@ -50,7 +50,7 @@ MIXING = {
     "mixup": lambda m, x: m.a(x + x[torch.randperm(len(x))]),
     "batch size": lambda m, x: m.a(x) / len(x),
     "place in the batch": lambda m, x: m.a(x + torch.arange(len(x))[:, None]),
-    "functional batch norm": lambda m, x: F.batch_norm(m.a(x)[..., None].repeat(1, 1, 2), None, None, training=True),
+    "functional batch norm": lambda m, x: F.batch_norm(m.a(x), None, None, training=True),
     "contrastive loss": contrastive,
     "padding without a mask": unmasked_padding,
     "with dropout": lambda m, x: m.b(F.dropout(m.a(x - x.mean(0)))),

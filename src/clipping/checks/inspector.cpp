@@ -141,6 +141,8 @@ Clearance Inspector::check(const LossFunction& loss_fn, const at::Tensor& indice
   const auto try_tracing = [&](const at::Tensor& losses) {
     try {
       has_user_rule = trace_layouts(losses, slots_).has_user_rule;
+    } catch (const MixesExamples&) {
+      refuse_if_unsafe({.mixing = true});
     } catch (const Unsupported& cause) {
       clearance.obstacle = cause.what();
     }

@@ -16,6 +16,12 @@ class Unsupported : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The operation mixes examples beyond doubt, and may not even run on one alone.
+class MixesExamples : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
 // Which losses can send a gradient to each element of a tensor.
 struct Layout {
   enum Kind {

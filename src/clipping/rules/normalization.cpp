@@ -106,7 +106,9 @@ Layouts batch_norm_layouts(const Operation& operation) {
   if (dim == 1) {
     return {operation.along(0, 1), operation.along(1, 0), operation.along(2, 0)};
   }
-  operation.refuse_if_mixing(operation.as<Backward>().training);
+  if (operation.as<Backward>().training) {
+    throw MixesExamples(operation.node.name() + " uses the statistics of the batch");
+  }
   return {operation.along(0, dim)};
 }
 
