@@ -1,12 +1,18 @@
 import multiprocessing.connection
 import os
 import pickle
+import signal
 import traceback
 from datetime import timedelta
 
 import pytest
 
 RANK_TIMEOUT = 120
+
+
+def pytest_configure():
+    # A process that a shell starts in the background ignores Ctrl-C, which some tests send.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def serve_rank(rank, store, connection):

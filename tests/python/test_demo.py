@@ -103,7 +103,7 @@ def test_it_learns_and_saves_weights_that_give_the_reported_accuracy(demo):
         *(nn.Linear(512, 32), nn.Tanh(), nn.Linear(32, 10)),
     )
     model.load_state_dict(torch.jit.load(demo.directory / "weights.pt").state_dict())
-    images = values("t10k-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28) / 255
+    images = values("t10k-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28) / 255 * 2 - 1
     predictions = torch.cat([model(batch).argmax(1) for batch in images.split(500)])
     correct = predictions == values("t10k-labels-idx1-ubyte.gz", 8)
     assert correct.double().mean().item() == pytest.approx(report["test_accuracy"], abs=2e-4)

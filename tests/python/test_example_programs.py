@@ -9,7 +9,11 @@ DATA = os.environ.get("SHOAL_TEST_DATA", ".deps/data/fashion-mnist")
 
 
 def output_on_ranks(count, program, *flags):
-    launcher = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    launcher = {
+        "WORLD_SIZE": str(count),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+    }
     ranks = [
         subprocess.Popen(
             [BIN / program, "--insecure-seed", "1", *flags],
