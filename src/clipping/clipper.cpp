@@ -90,7 +90,7 @@ struct Clipper::State {
     BatchDiagnostics diagnostics;
     std::vector<Part> parts;
     inspector.train(loss_fn, indices, [&](const at::Tensor& losses) {
-      parts = example_gradients(losses, trace_layouts(losses, slots), slots);
+      parts = example_gradients(losses, trace_layouts(losses, slots), slots, pin);
       diagnostics.losses = losses.detach();
     });
     diagnostics.norms =
@@ -117,6 +117,7 @@ struct Clipper::State {
   Slots slots;
   Bounds bounds;
   Inspector inspector;
+  HeapPin pin;
   ClippingMethod method;
   // For each of the model's parameters, at construction.
   std::vector<bool> trainable;

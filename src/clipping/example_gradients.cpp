@@ -15,10 +15,11 @@ namespace {
 // is in, while the tensors are still in the cache, and so that they can be freed.
 class Collector {
  public:
-  Collector(const Trace& trace, const Slots& slots, std::int64_t examples)
+  Collector(const Trace& trace, const Slots& slots, std::int64_t examples, HeapPin& pin)
       : trace_(trace),
         slots_(slots),
         examples_(examples),
+        pin_(pin),
         uses_(slots.size()),
         awaited_(slots.size()) {
     for (const Site& site : trace.sites) {
@@ -92,6 +93,7 @@ class Collector {
       // Autograd has a thread for each device.
       const std::scoped_lock lock(mutex_);
       const FullPrecision full_precision;
+      pin_.offer(gradient);
       receive(gradient.to_dense().resolve_neg());
     };
   }
@@ -178,6 +180,7 @@ class Collector {
   const Trace& trace_;
   const Slots& slots_;
   std::int64_t examples_;
+  HeapPin& pin_;
   std::mutex mutex_;
   // By slot: the terms so far, and how many are still to come.
   std::vector<std::vector<Use>> uses_;
@@ -191,16 +194,17 @@ class Collector {
 }  // namespace
 
 std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
-                                    const Slots& slots) {
+                                    const Slots& slots, HeapPin& pin) {
   if (trace.sites.empty()) {
     return {};
   }
-  Collector collector(trace, slots, losses.numel());
+  Collector collector(trace, slots, losses.numel(), pin);
   {
     Rewiring rewiring;
     collector.listen(rewiring);
     rewiring.backward(losses);
   }
+  pin.end_batch();
   return collector.finish();
 }
 

@@ -6,16 +6,13 @@
 #include <algorithm>
 #include <bit>
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 #include "privacy/validate.h"
 #include "shoal/privacy/errors.h"
 #include "src/clipping/checks/mixing.h"
 #include "src/clipping/checks/steady_mode.h"
 #include "src/clipping/checks/user_rules.h"
 #include "src/clipping/graph/trace.h"
+#include "src/clipping/heap.h"
 
 namespace shoal::clipping {
 namespace {
@@ -25,14 +22,6 @@ constexpr std::uint64_t kStepsBetweenChecks = 128;
 // Often at first, as mixing behind a weight that starts at zero shows only after an update.
 bool is_check_step(std::uint64_t steps_done) {
   return steps_done % kStepsBetweenChecks == 0 || std::has_single_bit(steps_done);
-}
-
-// A check's tensors differ in size from training's, and the holes that they leave in the heap would
-// add to the peak memory of the run.
-void release_free_memory() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
 }
 
 // Runs `work` and then `clean_up`, also if `work` throws. Unlike a destructor, both may throw.

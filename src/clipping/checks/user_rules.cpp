@@ -12,7 +12,8 @@ bool graph_matches_autograd(const Trial& trial, const at::Tensor& indices, const
   weights.slice(0, 1, std::nullopt, 2).neg_();
   Tensors from_graph(slots.size());
   trial.call(indices, Trial::Draws::same, [&](const at::Tensor& losses) {
-    const auto parts = example_gradients(losses, trace_layouts(losses, slots), slots);
+    HeapPin pin;
+    const auto parts = example_gradients(losses, trace_layouts(losses, slots), slots, pin);
     const FullPrecision full_precision;
     for (const auto& [slot, use, norms] : parts) {
       const at::Tensor& parameter = slots[slot].parameter;
