@@ -87,7 +87,7 @@ bench: data ## every benchmark; ONLY=step runs those with that word in their nam
 check-install: ## install with CMake and pip, and try each result; ARGS=cmake names one way
 	@$(call install,build)
 	@$(call configure)
-	@$(call compile,shoal shoal_cli)
+	@$(call compile,lib/libshoal.so bin/shoal)
 	PATH="$(CALLER_PATH)" $(SYSTEM_PYTHON) scripts/check_install.py --build $(BUILD) \
 		--cmake $(PREFIX)/bin/cmake $(ARGS)
 
