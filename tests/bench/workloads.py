@@ -71,7 +71,7 @@ class Encoder(nn.Module):
         self.head = nn.Linear(width, 10)
 
     def forward(self, ids):
-        positions = torch.arange(ids.shape[1]).expand_as(ids)
+        positions = torch.arange(ids.shape[1]).repeat(len(ids), 1)
         x = self.blocks(self.words(ids) + self.positions(positions))
         return self.head(self.norm(x).mean(1))
 
