@@ -50,8 +50,8 @@ const std::vector<std::string> kSavedTraces{
      "\"\"b\"\"\nc\",1,12\n2,2,caf\xE9,0,7\n"),
     "# step,rank,index\n0.000000e+00,1.000000e+00,1.200000e+01\n2,0,7\n",
     "step,rank,index\n0,1,12\n\xEF\xBB\xBFstep,rank,index\n2,0,7\n",
-    "// run 4\n{\"step\":0,\"rank\":1,\"indices\":[12]}\n\n{\"step\":1,\"indices\":[]}\r\n"
-    "{\"Indices\":[7.0],\"more\":{\"step\":[9,null]},\"step\":\"2\"}",
+    ("// run 4\n{\"step\":0,\"rank\":1,\"indices\":[12]}\n\n{\"step\":1,\"indices\":[]}\r\n"
+     "{\"Indices\":[7.0],\"more\":{\"step\":[9,null]},\"step\":\"2\"}"),
 };
 
 }  // namespace
