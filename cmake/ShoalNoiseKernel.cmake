@@ -8,7 +8,7 @@ if(NOT CMAKE_CUDA_COMPILER)
 endif()
 enable_language(CUDA)
 
-add_library(shoal_noise_kernel OBJECT ${PROJECT_SOURCE_DIR}/src/noise/noise_kernel.cu)
+add_library(shoal_noise_kernel OBJECT ${PROJECT_SOURCE_DIR}/src/mechanism/noise_kernel.cu)
 shoal_configure_target(shoal_noise_kernel)
 set_target_properties(shoal_noise_kernel PROPERTIES UNITY_BUILD OFF)
 set_target_properties(shoal_noise_kernel PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared)

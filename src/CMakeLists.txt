@@ -1,4 +1,5 @@
-shoal_sources(sources clipping noise distributed engine)
+shoal_sources(sources compat model distributed mechanism clipping independence checkpoint engine
+  federated statistics canaries)
 add_library(shoal SHARED ${sources})
 add_library(shoal::shoal ALIAS shoal)
 shoal_configure_target(shoal)
@@ -6,13 +7,13 @@ target_link_libraries(shoal PUBLIC shoal::privacy torch)
 # This code steers LibTorch's kernels; more optimisation only lengthens the build.
 target_compile_options(shoal PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 shoal_precompile_torch(shoal)
-shoal_sources(kernels clipping/kernels)
+shoal_sources(kernels clipping/backends/cpu)
 set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "-O3;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 find_package(nlohmann_json 3.11 REQUIRED)
 target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-target_include_directories(shoal SYSTEM PRIVATE distributed/gloo_names)
+target_include_directories(shoal SYSTEM PRIVATE compat/gloo_names)
 if(TARGET torch_cuda)
   # CUDA's toolkit has no NCCL, and LibTorch's types must see the version that it was built with.
   find_path(SHOAL_NCCL_INCLUDE nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include REQUIRED)

@@ -2,7 +2,7 @@
 
 #include "privacy/accounting/composition.h"
 #include "privacy/accounting/curve.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal {
 namespace {

@@ -7,7 +7,7 @@
 #include "privacy/accounting/composition.h"
 #include "privacy/accounting/pld.h"
 #include "privacy/accounting/rdp.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal {
 namespace accounting {

@@ -2,7 +2,7 @@
 
 #include <cctype>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/plan.h"
 
 namespace shoal {

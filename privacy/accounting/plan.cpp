@@ -4,7 +4,7 @@
 #include "privacy/accounting/figures.h"
 #include "privacy/accounting/plan_state.h"
 #include "privacy/accounting/rdp.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal {

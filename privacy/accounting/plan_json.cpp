@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "privacy/accounting/plan_state.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal {
 namespace {

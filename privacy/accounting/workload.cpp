@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "privacy/accounting/truncation.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::accounting {

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::detail {

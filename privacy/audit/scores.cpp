@@ -9,8 +9,8 @@
 #include "privacy/audit/one_run.h"
 #include "privacy/audit/readers.h"
 #include "privacy/audit/tail_bounds.h"
+#include "privacy/base/require.h"
 #include "privacy/random/stream.h"
-#include "privacy/validate.h"
 #include "shoal/privacy/audit.h"
 
 namespace shoal {

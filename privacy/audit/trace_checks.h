@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "privacy/audit/trace_summary.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/report.h"
 
 namespace shoal::detail {

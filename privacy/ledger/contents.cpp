@@ -1,6 +1,6 @@
 #include "privacy/ledger/contents.h"
 
-#include "privacy/ledger/json_fields.h"
+#include "privacy/base/json_fields.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::ledger {

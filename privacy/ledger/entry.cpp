@@ -3,7 +3,7 @@
 #include <array>
 #include <charconv>
 
-#include "privacy/ledger/json_fields.h"
+#include "privacy/base/json_fields.h"
 
 namespace shoal::ledger {
 namespace {

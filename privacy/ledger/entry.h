@@ -7,7 +7,7 @@
 #include <string_view>
 #include <variant>
 
-#include "privacy/ledger/sha256.h"
+#include "privacy/base/sha256.h"
 #include "privacy/ledger/writer.h"
 
 // The lines of a ledger, as docs/ledger.md defines them.

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::ledger {

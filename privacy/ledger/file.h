@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "privacy/base/descriptor.h"
 #include "privacy/ledger/contents.h"
-#include "privacy/ledger/descriptor.h"
 
 namespace shoal::ledger {
 

@@ -1,8 +1,8 @@
 #include "shoal/privacy/ledger.h"
 
+#include "privacy/base/require.h"
 #include "privacy/ledger/file.h"
 #include "privacy/ledger/summary.h"
-#include "privacy/validate.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal {

@@ -1,4 +1,4 @@
-#include "privacy/ledger/json_fields.h"
+#include "privacy/base/json_fields.h"
 #include "privacy/ledger/writer.h"
 #include "shoal/privacy/errors.h"
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::ledger {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "privacy/base/require.h"
 #include "privacy/ledger/file.h"
 #include "privacy/ledger/summary.h"
-#include "privacy/validate.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::ledger {

@@ -5,7 +5,7 @@
 
 #include "privacy/accounting/curve.h"
 #include "privacy/accounting/figures.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::reporting {
 namespace {

@@ -1,9 +1,9 @@
 #include <cmath>
 
 #include "privacy/accounting/figures.h"
+#include "privacy/base/require.h"
 #include "privacy/report/charts.h"
 #include "privacy/report/outline.h"
-#include "privacy/validate.h"
 
 namespace shoal {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::reporting {
 namespace {

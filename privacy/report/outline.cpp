@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "privacy/accounting/figures.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::reporting {
 namespace {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <ostream>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal {
 namespace {

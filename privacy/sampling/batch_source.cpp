@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "privacy/base/require.h"
 #include "privacy/random/keys.h"
 #include "privacy/random/stream.h"
 #include "privacy/sampling/draws.h"
 #include "privacy/sampling/launcher.h"
-#include "privacy/validate.h"
 
 namespace shoal::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::detail {
 namespace {

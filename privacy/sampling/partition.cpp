@@ -2,7 +2,7 @@
 #include <cstddef>
 #include <iterator>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/shard.h"
 
 namespace shoal {

@@ -2,9 +2,9 @@
 
 #include <limits>
 
+#include "privacy/base/require.h"
 #include "privacy/sampling/batch_source.h"
 #include "privacy/sampling/launcher.h"
-#include "privacy/validate.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal {

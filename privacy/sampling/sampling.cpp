@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal {
 namespace {

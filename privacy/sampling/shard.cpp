@@ -7,10 +7,10 @@
 #include <stdexcept>
 #include <utility>
 
+#include "privacy/base/require.h"
 #include "privacy/sampling/batch_source.h"
 #include "privacy/sampling/launcher.h"
 #include "privacy/sampling/record_order.h"
-#include "privacy/validate.h"
 #include "shoal/privacy/sampling.h"
 
 namespace shoal {

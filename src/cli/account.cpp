@@ -2,7 +2,7 @@
 
 #include "privacy/accounting/figures.h"
 #include "privacy/accounting/plan_state.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "src/cli/claim.h"
 
 namespace shoal::cli {

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "src/cli/command.h"
 
 namespace shoal::cli {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/audit.h"
 #include "src/cli/claim.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "privacy/accounting/names.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::clipping {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "shoal/clipping.h"
 #include "shoal/model.h"
-#include "src/clipping/slot.h"
+#include "src/model/slot.h"
 
 namespace shoal::clipping {
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <numeric>
 
-#include "src/clipping/full_precision.h"
+#include "src/compat/full_precision.h"
 
 namespace shoal::clipping {
 namespace {

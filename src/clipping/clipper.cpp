@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "src/clipping/bounds.h"
-#include "src/clipping/checks/inspector.h"
 #include "src/clipping/clipped_sum.h"
+#include "src/independence/inspector.h"
 
 namespace shoal::clipping {
 namespace {
@@ -90,7 +90,7 @@ struct Clipper::State {
     BatchDiagnostics diagnostics;
     std::vector<Part> parts;
     inspector.train(loss_fn, indices, [&](const at::Tensor& losses) {
-      parts = example_gradients(losses, trace_layouts(losses, slots), slots, pin);
+      parts = example_gradients(losses, trace_layouts(losses, slots), slots);
       diagnostics.losses = losses.detach();
     });
     diagnostics.norms =
@@ -117,7 +117,6 @@ struct Clipper::State {
   Slots slots;
   Bounds bounds;
   Inspector inspector;
-  HeapPin pin;
   ClippingMethod method;
   // For each of the model's parameters, at construction.
   std::vector<bool> trainable;

@@ -8,7 +8,7 @@
 #include "shoal/clipping.h"
 #include "shoal/model.h"
 #include "shoal/privacy/errors.h"
-#include "src/clipping/slot.h"
+#include "src/model/slot.h"
 
 namespace shoal::clipping {
 

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "src/clipping/full_precision.h"
-#include "src/clipping/graph/nodes.h"
+#include "src/compat/full_precision.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {
@@ -15,11 +15,10 @@ namespace {
 // is in, while the tensors are still in the cache, and so that they can be freed.
 class Collector {
  public:
-  Collector(const Trace& trace, const Slots& slots, std::int64_t examples, HeapPin& pin)
+  Collector(const Trace& trace, const Slots& slots, std::int64_t examples)
       : trace_(trace),
         slots_(slots),
         examples_(examples),
-        pin_(pin),
         uses_(slots.size()),
         awaited_(slots.size()) {
     for (const Site& site : trace.sites) {
@@ -93,7 +92,6 @@ class Collector {
       // Autograd has a thread for each device.
       const std::scoped_lock lock(mutex_);
       const FullPrecision full_precision;
-      pin_.offer(gradient);
       receive(gradient.to_dense().resolve_neg());
     };
   }
@@ -180,7 +178,6 @@ class Collector {
   const Trace& trace_;
   const Slots& slots_;
   std::int64_t examples_;
-  HeapPin& pin_;
   std::mutex mutex_;
   // By slot: the terms so far, and how many are still to come.
   std::vector<std::vector<Use>> uses_;
@@ -194,17 +191,16 @@ class Collector {
 }  // namespace
 
 std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
-                                    const Slots& slots, HeapPin& pin) {
+                                    const Slots& slots) {
   if (trace.sites.empty()) {
     return {};
   }
-  Collector collector(trace, slots, losses.numel(), pin);
+  Collector collector(trace, slots, losses.numel());
   {
     Rewiring rewiring;
     collector.listen(rewiring);
     rewiring.backward(losses);
   }
-  pin.end_batch();
   return collector.finish();
 }
 

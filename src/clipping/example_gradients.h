@@ -3,9 +3,8 @@
 #include <vector>
 
 #include "src/clipping/graph/trace.h"
-#include "src/clipping/heap.h"
-#include "src/clipping/slot.h"
 #include "src/clipping/terms/combine.h"
+#include "src/model/slot.h"
 
 namespace shoal::clipping {
 
@@ -19,6 +18,6 @@ struct Part {
 // Every example's gradient, from one backward pass that computes no weight gradient. Uses up the
 // graph. `trace` is that of `losses`.
 std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
-                                    const Slots& slots, HeapPin& pin);
+                                    const Slots& slots);
 
 }  // namespace shoal::clipping

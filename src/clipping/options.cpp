@@ -1,6 +1,6 @@
 #include <array>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/clipping.h"
 
 namespace shoal {

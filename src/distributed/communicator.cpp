@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 #include "src/distributed/connection.h"
 

@@ -14,7 +14,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "src/distributed/communicator.h"
 
 namespace shoal::detail {

@@ -4,7 +4,7 @@
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "privacy/random/process.h"
+#include "privacy/base/process.h"
 #include "privacy/sampling/launcher.h"
 #include "shoal/world.h"
 

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "privacy/base/require.h"
 #include "privacy/random/keys.h"
-#include "privacy/validate.h"
 #include "src/distributed/communicator.h"
 #include "src/distributed/connection.h"
 

@@ -2,10 +2,10 @@
 
 #include <ATen/ATen.h>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
+#include "src/distributed/model_copies.h"
 #include "src/engine/engine_state.h"
-#include "src/engine/gradients.h"
-#include "src/engine/model_copies.h"
+#include "src/model/gradients.h"
 
 namespace shoal {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "shoal/engine.h"
 #include "src/clipping/clipper.h"
-#include "src/engine/run.h"
+#include "src/mechanism/run.h"
 
 namespace shoal {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "privacy/accounting/workload.h"
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::testing {
 

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "privacy/audit/one_run.h"
-#include "privacy/random/noise.h"
+#include "privacy/noise/noise.h"
 #include "privacy/random/stream.h"
 #include "shoal/privacy/audit.h"
 #include "tests/support/statistics.h"

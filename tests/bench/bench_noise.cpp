@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "privacy/random/stream.h"
-#include "src/noise/gaussian_noise.h"
+#include "src/mechanism/gaussian_noise.h"
 #include "tests/bench/stopwatch.h"
 
 namespace {

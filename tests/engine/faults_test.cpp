@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "shoal/privacy/ledger.h"
-#include "src/engine/run.h"
+#include "src/mechanism/run.h"
 #include "tests/engine/regression.h"
 
 namespace shoal::testing {

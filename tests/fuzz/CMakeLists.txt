@@ -17,9 +17,9 @@ shoal_fuzzer(readers
   privacy/ledger/contents.cpp
   privacy/ledger/entry.cpp
   privacy/ledger/position.cpp
-  src/engine/checkpoint_file.cpp
-  src/engine/checkpoint_record.cpp
-  src/engine/checkpoint_replace.cpp)
+  src/checkpoint/file.cpp
+  src/checkpoint/record.cpp
+  src/checkpoint/replace.cpp)
 
 shoal_fuzzer(audit
   privacy/audit/line_reader.cpp

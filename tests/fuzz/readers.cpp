@@ -8,7 +8,7 @@
 
 #include "privacy/ledger/contents.h"
 #include "shoal/privacy/errors.h"
-#include "src/engine/checkpoint_record.h"
+#include "src/checkpoint/record.h"
 
 namespace {
 

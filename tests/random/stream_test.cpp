@@ -13,9 +13,9 @@
 #include <set>
 #include <sstream>
 
-#include "privacy/random/chacha_core.h"
+#include "privacy/base/process.h"
+#include "privacy/noise/chacha_core.h"
 #include "privacy/random/keys.h"
-#include "privacy/random/process.h"
 #include "tests/support/statistics.h"
 
 namespace shoal::detail {

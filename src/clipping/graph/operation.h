@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "src/clipping/graph/autograd.h"
+#include "src/compat/autograd.h"
 
 namespace shoal::clipping {
 

@@ -4,8 +4,8 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "src/clipping/graph/nodes.h"
 #include "src/clipping/graph/strided.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {

@@ -6,7 +6,7 @@
 #include "src/clipping/graph/operation.h"
 #include "src/clipping/graph/view.h"
 #include "src/clipping/rules/rule.h"
-#include "src/clipping/slot.h"
+#include "src/model/slot.h"
 
 namespace shoal::clipping {
 

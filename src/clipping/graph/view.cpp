@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "src/clipping/graph/nodes.h"
 #include "src/clipping/graph/operation.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_set>
 
-#include "src/clipping/graph/autograd.h"
+#include "src/compat/autograd.h"
 
 namespace shoal::clipping {
 

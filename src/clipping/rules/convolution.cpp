@@ -1,8 +1,8 @@
 // Convolutions in any number of dimensions, transposed ones included.
 
 #include "src/clipping/terms/convolution.h"
-#include "src/clipping/graph/nodes.h"
 #include "src/clipping/rules/rule.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {

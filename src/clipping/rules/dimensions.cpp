@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "src/clipping/graph/nodes.h"
 #include "src/clipping/rules/rule.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {

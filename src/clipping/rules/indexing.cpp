@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "src/clipping/graph/nodes.h"
 #include "src/clipping/graph/view.h"
 #include "src/clipping/rules/rule.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {

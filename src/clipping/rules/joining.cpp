@@ -1,9 +1,9 @@
 // Operations that join tensors or take parts of them. Along the example dimension that is harmless
 // only in whole periods, as with several views of each example stacked in one batch.
 
-#include "src/clipping/graph/nodes.h"
 #include "src/clipping/graph/view.h"
 #include "src/clipping/rules/rule.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {

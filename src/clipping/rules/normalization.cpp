@@ -3,9 +3,9 @@
 
 #include <ATen/ATen.h>
 
-#include "src/clipping/graph/nodes.h"
-#include "src/clipping/kernels/tensors.h"
+#include "src/clipping/backends/cpu/tensors.h"
 #include "src/clipping/rules/rule.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {
@@ -31,7 +31,7 @@ Terms fused_layer_norm_gradients(const Operation& operation, const at::Tensor& g
   const at::Tensor inverse_deviations = by_example(operation.saved(node.result2_), 1);
   const at::Tensor scales = at::zeros({operation.examples, width}, at::kFloat);
   const at::Tensor shifts = at::zeros_like(scales);
-  in_parallel(operation.examples, 1, [&](std::int64_t begin, std::int64_t end) {
+  compat::in_parallel(operation.examples, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       add_layer_norm_gradients(rows_of(gradients, i), floats_of(inputs, i), floats_of(means, i),
                                floats_of(inverse_deviations, i), floats_of(scales, i),

@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include "src/clipping/graph/nodes.h"
 #include "src/clipping/rules/rule.h"
+#include "src/compat/nodes.h"
 
 namespace shoal::clipping {
 namespace {
@@ -93,7 +93,7 @@ Terms product_gradients(const Operation& operation, const at::Tensor& output_gra
   Terms terms(operation.inputs.size());
   const std::size_t left = terms.size() - 2;
   if (holder_of(operation) == Holder::left && operation.needs(left + 1)) {
-    terms[left + 1] = outer_products(operation, operation.saved(factors.left).to_dense(), gradient);
+    terms[left + 1] = outer_products(operation, operation.saved(factors.left), gradient);
   } else if (holder_of(operation) == Holder::right && operation.needs(left)) {
     terms[left] = outer_products(operation, gradient.mT(), operation.saved(factors.right).mT());
   }

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 
 namespace shoal::clipping {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "shoal/clipping_rule.h"
 #include "src/clipping/rules/rule.h"
 

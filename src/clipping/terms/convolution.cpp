@@ -5,9 +5,9 @@
 #include <limits>
 #include <ranges>
 
+#include "src/clipping/backends/cpu/tensors.h"
 #include "src/clipping/graph/operation.h"
 #include "src/clipping/graph/view.h"
-#include "src/clipping/kernels/tensors.h"
 #include "src/clipping/terms/gather.h"
 #include "src/clipping/terms/gram.h"
 
@@ -240,7 +240,7 @@ class ConvolutionTerm final : public Term {
       }
     };
     if (images_.is_cpu() && count >= at::get_num_threads()) {
-      in_parallel(count, length, visit_range);
+      compat::in_parallel(count, length, visit_range);
     } else {
       visit_range(0, count);
     }

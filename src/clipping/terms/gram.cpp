@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "src/clipping/backends/cpu/tensors.h"
 #include "src/clipping/graph/operation.h"
-#include "src/clipping/kernels/tensors.h"
 
 namespace shoal::clipping {
 namespace {
@@ -27,7 +27,7 @@ at::Tensor grams_by_kernel(const at::Tensor& rows) {
   const at::Tensor grams = at::empty({rows.size(0), count, count}, at::kDouble);
 
   auto* const target = static_cast<double*>(grams.mutable_data_ptr());
-  in_parallel(rows.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
+  compat::in_parallel(rows.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       gram_kernel()(rows_of(rows, i), target + i * count * count);
     }

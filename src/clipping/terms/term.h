@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "src/clipping/graph/autograd.h"
+#include "src/compat/autograd.h"
 
 namespace shoal::clipping {
 

@@ -1,6 +1,6 @@
 #include "shoal/privacy/audit.h"
 
-#include "privacy/validate.h"
+#include "privacy/base/require.h"
 #include "src/python/bindings/privacy/bindings.h"
 
 namespace shoal::python {

@@ -1,0 +1,55 @@
+#include "src/checkpoint/record.h"
+
+#include "privacy/base/json_fields.h"
+#include "shoal/privacy/errors.h"
+
+namespace shoal::checkpoint {
+
+Metadata Record::to_metadata() const {
+  nlohmann::json engine{
+      {"clipping", clipping}, {"parameters", parameters}, {"optimized", optimized}};
+  if (std::holds_alternative<Shuffle>(plan.sampling())) {
+    engine["order_seed"] = order_seed;
+  }
+  if (adaptive_clip_norm) {
+    engine["adaptive_clip_norm"] = *adaptive_clip_norm;
+  }
+  return {{"plan", plan.to_json()},
+          {"position", position.to_json()},
+          {"engine", detail::json_line(engine)},
+          {"optimizer", optimizer},
+          {"extra", extra}};
+}
+
+Record Record::from_metadata(const Metadata& metadata, const std::string& name) {
+  const auto entry = [&](const char* key) -> const std::string& {
+    detail::require(metadata.contains(key), "\"", key, "\" is missing");
+    return metadata.at(key);
+  };
+  try {
+    Record record{Plan::from_json(detail::parse_json_object(entry("plan")).dump())};
+    record.position = ledger::Position::from_json(entry("position"));
+    record.optimizer = entry("optimizer");
+    record.extra = entry("extra");
+    const nlohmann::json engine = detail::parse_json_object(entry("engine"));
+    engine.at("clipping").get_to(record.clipping);
+    engine.at("parameters").get_to(record.parameters);
+    engine.at("optimized").get_to(record.optimized);
+    if (std::holds_alternative<Shuffle>(record.plan.sampling())) {
+      const nlohmann::json& seed = engine.at("order_seed");
+      detail::require(std::ranges::all_of(seed, &nlohmann::json::is_number_unsigned),
+                      "\"order_seed\" has a wrong value");
+      seed.get_to(record.order_seed);
+    }
+    if (engine.contains("adaptive_clip_norm")) {
+      record.adaptive_clip_norm = engine.at("adaptive_clip_norm").get<double>();
+      detail::require_positive("adaptive_clip_norm", *record.adaptive_clip_norm);
+    }
+    return record;
+  } catch (const std::exception& error) {
+    throw FileError(
+        detail::text("checkpoint ", name, " is corrupt in its metadata: ", error.what()));
+  }
+}
+
+}  // namespace shoal::checkpoint

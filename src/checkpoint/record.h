@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "privacy/ledger/writer.h"
+#include "privacy/sampling/batch_source.h"
+#include "src/checkpoint/file.h"
+
+namespace shoal::checkpoint {
+
+// What a checkpoint says besides its tensors. Nothing here needs LibTorch.
+struct Record {
+  Plan plan;
+  ledger::Position position;
+  // Kept for Shuffle only.
+  detail::OrderSeed order_seed{};
+  std::string clipping;
+  // Set under adaptive clipping only.
+  std::optional<double> adaptive_clip_norm;
+  // Every parameter of the model, saved or not: its name, then "trainable F32 [3, 2]".
+  std::map<std::string, std::string> parameters;
+  // The names of those that the optimizer updates, in its order.
+  std::vector<std::string> optimized;
+  // The JSON halves of two SavedStates.
+  std::string optimizer;
+  std::string extra;
+
+  Metadata to_metadata() const;
+  // `name` stands for the file in a FileError.
+  static Record from_metadata(const Metadata& metadata, const std::string& name);
+};
+
+}  // namespace shoal::checkpoint

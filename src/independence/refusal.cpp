@@ -1,0 +1,67 @@
+#include "src/independence/refusal.h"
+
+#include "src/clipping/clipper.h"
+
+namespace shoal::clipping {
+namespace {
+
+constexpr std::size_t kMostNamesListed = 8;
+
+template <typename Names>
+std::string quoted_names(const Names& names) {
+  std::string list;
+  std::size_t listed = 0;
+  for (const std::string& name : names) {
+    if (listed == kMostNamesListed) {
+      return list + " and " + std::to_string(names.size() - listed) + " more";
+    }
+    list += (listed++ == 0 ? "'" : ", '") + name + "'";
+  }
+  return list;
+}
+
+}  // namespace
+
+void refuse_if_any(const Causes& causes, bool voids_earlier_steps) {
+  std::string list;
+  if (!causes.batch_coupled_layers.empty()) {
+    list += "\n- BatchNorm in " + quoted_names(causes.batch_coupled_layers) +
+            " mixes examples, as it normalises by the statistics of the batch. Replace it with "
+            "GroupNorm (in Python, shoal.replace_batch_norm), or freeze it in eval mode with "
+            "statistics from public data.";
+  }
+  if (causes.mixing) {
+    list +=
+        "\n- The model or the loss function mixes examples: one example's gradient changes with "
+        "the rest of its batch, so clipping would not bound its effect. Give one loss per given "
+        "index, from that example alone. Look for a mean or maximum over the batch (even detached, "
+        "or in preprocessing), BatchNorm (use GroupNorm), a contrastive loss, a division by the "
+        "batch's size or label count, padding without a mask, or time along the wrong dimension.";
+  }
+  if (causes.ignores_indices) {
+    list +=
+        "\n- The loss function ignores its indices, and picks records by itself. Give one loss per "
+        "given index, for exactly those records: the accounting holds only for shoal's own draw.";
+  }
+  if (!causes.data_in_buffers.empty()) {
+    list += "\n- The buffers " + quoted_names(causes.data_in_buffers) +
+            " take on statistics of the data, without noise. Turn their tracking off "
+            "(track_running_stats=False), or put their layers in eval mode.";
+  }
+  if (!causes.new_buffers.empty()) {
+    list += "\n- The buffers " + quoted_names(causes.new_buffers) +
+            " were made while the model ran on private data, and may hold some of it. Build the "
+            "model again, and run it once on made-up data before you make the engine.";
+  }
+  if (!causes.changed_parameters.empty()) {
+    list += "\n- The parameters " + quoted_names(causes.changed_parameters) +
+            " were changed by the loss function, so they may hold data without noise (an embedding "
+            "with max_norm does this). Load the weights again, and change them only between steps.";
+  }
+  if (list.empty()) {
+    return;
+  }
+  throw UnsafeModel("This model cannot be trained privately:" + list, voids_earlier_steps);
+}
+
+}  // namespace shoal::clipping
