@@ -13,7 +13,13 @@ set_source_files_properties(${kernels} PROPERTIES
 
 find_package(nlohmann_json 3.11 REQUIRED)
 target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-target_include_directories(shoal SYSTEM PRIVATE compat/gloo_names)
+# LibTorch's header for Gloo includes Gloo's own, which its packages leave out.
+find_path(SHOAL_GLOO_INCLUDE gloo/context.h HINTS ${TORCH_INSTALL_PREFIX}/include NO_DEFAULT_PATH)
+if(NOT SHOAL_GLOO_INCLUDE)
+  set(SHOAL_GLOO_INCLUDE ${CMAKE_CURRENT_SOURCE_DIR}/compat/gloo_names)
+endif()
+set_source_files_properties(compat/rendezvous.cpp PROPERTIES
+  COMPILE_OPTIONS "-isystem;${SHOAL_GLOO_INCLUDE}")
 if(TARGET torch_cuda)
   # CUDA's toolkit has no NCCL, and LibTorch's types must see the version that it was built with.
   find_path(SHOAL_NCCL_INCLUDE nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include REQUIRED)

@@ -15,6 +15,7 @@
 #include "shoal/privacy/plan.h"
 #include "shoal/privacy/report.h"
 #include "shoal/privacy/shard.h"
+#include "shoal/training_step.h"
 #include "shoal/world.h"
 
 namespace shoal {
@@ -39,25 +40,6 @@ struct EngineOptions {
   std::optional<Seconds> timeout;
   /// The settings of Clipping::adaptive.
   AdaptiveClipping adaptive;
-};
-
-/// Exact figures from the data. The guarantee does not cover them, so do not publish them.
-struct Unprotected {
-  /// The mean loss of this rank's examples; NaN if it had none.
-  double loss = 0;
-  /// This rank's examples.
-  at::Tensor indices;
-  /// The number of examples drawn, over all ranks.
-  std::int64_t batch_size = 0;
-  std::int64_t local_batch_size = 0;
-  /// The gradient norms of this rank's examples, before clipping.
-  at::Tensor norms;
-};
-
-struct StepResult {
-  /// Counted from 1: steps_taken() after this step.
-  std::int64_t step = 0;
-  Unprotected unprotected;
 };
 
 struct SaveOptions {
@@ -91,6 +73,8 @@ class Engine {
   /// throws on any rank, all ranks throw, no weight has changed, and the next call retries the
   /// same draw. Throws PrivacyError once the plan is used up.
   StepResult step(const LossFunction& loss_fn);
+  /// The same step, for a loop that calls the loss function itself.
+  [[nodiscard]] TrainingStep begin_step();
 
   /// Whether the plan is used up, or the ranks have agreed to stop.
   bool done() const;

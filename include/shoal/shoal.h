@@ -25,4 +25,5 @@
 #include "shoal/private_statistics.h"
 #include "shoal/replicas.h"
 #include "shoal/statistics.h"
+#include "shoal/training_step.h"
 #include "shoal/world.h"

@@ -8,7 +8,7 @@
 #include "privacy/random/keys.h"
 #include "privacy/sampling/draws.h"
 #include "src/distributed/agreement.h"
-#include "src/mechanism/shares.h"
+#include "src/distributed/communicator.h"
 
 namespace shoal {
 namespace {

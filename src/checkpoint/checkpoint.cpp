@@ -1,4 +1,4 @@
-// Engine::save() and Engine::load().
+#include "src/checkpoint/checkpoint.h"
 
 #include <ATen/ATen.h>
 
@@ -6,13 +6,13 @@
 #include <unordered_map>
 
 #include "privacy/base/require.h"
-#include "shoal/engine.h"
+#include "shoal/privacy/errors.h"
 #include "src/checkpoint/record.h"
 #include "src/checkpoint/tensors.h"
-#include "src/engine/engine_state.h"
+#include "src/compat/tensors.h"
 #include "src/model/gradients.h"
 
-namespace shoal {
+namespace shoal::checkpoint {
 namespace {
 
 // Weights keep their own names, so that any safetensors reader can load them into the model.
@@ -44,7 +44,7 @@ Descriptions describe_parameters(const Model& model) {
   for (const auto& [name, tensor] : model.parameters) {
     if (tensor.defined()) {
       descriptions[name] =
-          (tensor.requires_grad() ? "trainable " : "frozen ") + checkpoint::type_and_shape(tensor);
+          (tensor.requires_grad() ? "trainable " : "frozen ") + type_and_shape(tensor);
     }
   }
   return descriptions;
@@ -53,19 +53,13 @@ Descriptions describe_parameters(const Model& model) {
 std::vector<std::string> names_of_optimized(const Model& model, const Optimizer& optimizer) {
   std::unordered_map<const void*, std::string> names;
   for (const auto& [name, tensor] : model.parameters) {
-    names.emplace(tensor.unsafeGetTensorImpl(), name);
+    names.emplace(compat::identity_of(tensor), name);
   }
   std::vector<std::string> optimized;
   for (const at::Tensor& tensor : optimizer.parameters()) {
-    optimized.push_back(names[tensor.unsafeGetTensorImpl()]);
+    optimized.push_back(names[compat::identity_of(tensor)]);
   }
   return optimized;
-}
-
-// Only adaptive clipping keeps a count after the slots.
-bool adapts_its_bound(const clipping::Clipper& clipper) {
-  const clipping::Slot& last = clipper.slots().back();
-  return clipper.sum_size() > last.offset + last.parameter.numel();
 }
 
 void append_under(std::string_view prefix, const NamedTensors& tensors, NamedTensors& all) {
@@ -90,8 +84,8 @@ void require_no_difference(const std::filesystem::path& path, std::string_view s
   throw PrivacyError(message);
 }
 
-std::vector<std::string> model_differences(const checkpoint::Record& record,
-                                           const checkpoint::Header& header, const Model& model) {
+std::vector<std::string> model_differences(const Record& record,
+                                           const Header& header, const Model& model, const TensorsByName& weights) {
   // By name: what the checkpoint has, and what the model has.
   std::map<std::string, std::pair<std::string, std::string>> sides;
   for (const auto& [name, description] : record.parameters) {
@@ -100,15 +94,14 @@ std::vector<std::string> model_differences(const checkpoint::Record& record,
   for (const auto& [name, description] : describe_parameters(model)) {
     sides[name].second = description;
   }
-  const TensorsByName weights = weights_by_name(model, /*trainable_only=*/false);
-  for (const checkpoint::StoredTensor& stored : header.tensors) {
+  for (const StoredTensor& stored : header.tensors) {
     if (stored.name.starts_with(kReservedPrefix)) {
       continue;
     }
     if (auto& [saved, own] = sides[stored.name]; saved == own) {
-      saved = checkpoint::type_and_shape(stored);
+      saved = type_and_shape(stored);
       own =
-          weights.contains(stored.name) ? checkpoint::type_and_shape(weights.at(stored.name)) : "";
+          weights.contains(stored.name) ? type_and_shape(weights.at(stored.name)) : "";
     }
   }
   std::vector<std::string> differences;
@@ -142,10 +135,9 @@ SavedState copy_of_state(SavedState state) {
   return state;
 }
 
-void restore_weights(const checkpoint::Loaded& loaded, const Model& model) {
+void restore_weights(const Loaded& loaded, const TensorsByName& weights) {
   const at::NoGradGuard no_grad;
-  const TensorsByName weights = weights_by_name(model, /*trainable_only=*/false);
-  for (const checkpoint::StoredTensor& stored : loaded.header().tensors) {
+  for (const StoredTensor& stored : loaded.header().tensors) {
     if (stored.name.starts_with(kReservedPrefix)) {
       continue;
     }
@@ -164,82 +156,88 @@ void restore_weights(const checkpoint::Loaded& loaded, const Model& model) {
 
 }  // namespace
 
-void Engine::save(const std::filesystem::path& path, const SaveOptions& options) {
-  State& state = *state_;
-  state.run->require_idle();
-  detail::Communicator(world()).together("save()", [&] {
-    if (world().rank() != 0) {
+void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,
+          bool trainable_only) {
+  const World& world = subject.run.world();
+  detail::Communicator(world).together("save()", [&] {
+    if (world.rank() != 0) {
       return;
     }
     NamedTensors tensors;
-    for (const auto& [name, tensor] : weights_by_name(state.model, options.trainable_only)) {
+    for (const auto& [name, tensor] : weights_by_name(subject.model, trainable_only)) {
       detail::require(!name.starts_with(kReservedPrefix), "a weight's name must not start with \"",
                       kReservedPrefix, "\", got ", name);
       tensors.emplace_back(name, tensor);
     }
-    const SavedState optimizer = state.optimizer.save_state();
+    const SavedState optimizer = subject.optimizer.save_state();
     append_under(kOptimizerPrefix, optimizer.tensors, tensors);
-    append_under(kExtraPrefix, options.extra.tensors, tensors);
+    append_under(kExtraPrefix, extra.tensors, tensors);
 
-    const detail::ResumePoint point = state.run->resume_point();
-    checkpoint::Record record{.plan = plan(),
-                              .position = point.position,
-                              .order_seed = point.order_seed,
-                              .clipping = state.clipper->description(),
-                              .parameters = describe_parameters(state.model),
-                              .optimized = names_of_optimized(state.model, state.optimizer),
-                              .optimizer = optimizer.json,
-                              .extra = options.extra.json};
-    if (adapts_its_bound(*state.clipper)) {
-      record.adaptive_clip_norm = clip_norm();
+    const detail::ResumePoint point = subject.run.resume_point();
+    const clipping::Bounds& bounds = subject.clipper.bounds();
+    Record record{.plan = subject.run.plan(),
+                  .position = point.position,
+                  .order_seed = point.order_seed,
+                  .clipping = bounds.description(),
+                  .parameters = describe_parameters(subject.model),
+                  .optimized = names_of_optimized(subject.model, subject.optimizer),
+                  .optimizer = optimizer.json,
+                  .extra = extra.json};
+    if (bounds.counts()) {
+      record.adaptive_clip_norm = bounds.clip_norm();
     }
-    checkpoint::write_tensors(path, record.to_metadata(), tensors);
+    write_tensors(path, record.to_metadata(), tensors);
   });
 }
 
-SavedState Engine::load(const std::filesystem::path& path, const LoadOptions& options) {
-  State& state = *state_;
-  state.run->require_idle();
-  const detail::Communicator communicator(world());
-  const checkpoint::Loaded loaded(path, world());
-  const auto record = checkpoint::Record::from_metadata(loaded.header().metadata, path.string());
+SavedState load(const Subject& subject, const std::filesystem::path& path,
+                bool assume_no_lost_steps) {
+  const Model& model = subject.model;
+  const Optimizer& optimizer = subject.optimizer;
+  const detail::Communicator communicator(subject.run.world());
+  const Loaded loaded(path, subject.run.world());
+  const auto record = Record::from_metadata(loaded.header().metadata, path.string());
 
   SavedState extra;
   SavedState earlier_optimizer;
+  // Listed now: the user's code may be interrupted, so none of it runs once the run has resumed.
+  TensorsByName weights;
+  std::vector<at::Tensor> optimized;
   communicator.together("load()", [&] {
-    require_no_difference(path, "plan", record.plan.differences(plan()));
-    require_no_difference(path, "model", model_differences(record, loaded.header(), state.model));
+    weights = weights_by_name(model, /*trainable_only=*/false);
+    optimized = optimizer.parameters();
+    require_no_difference(path, "plan", record.plan.differences(subject.run.plan()));
+    require_no_difference(path, "model", model_differences(record, loaded.header(), model, weights));
     require_no_difference(
         path, "optimizer",
-        optimizer_differences(record.optimized, names_of_optimized(state.model, state.optimizer)));
-    if (record.clipping != state.clipper->description()) {
+        optimizer_differences(record.optimized, names_of_optimized(model, optimizer)));
+    if (const std::string& own = subject.clipper.bounds().description(); record.clipping != own) {
       warn(detail::text("The checkpoint was saved with other clipping (", record.clipping,
-                        "). The run goes on with this engine's (", state.clipper->description(),
-                        "), at the same epsilon."));
+                        "). The run goes on with this engine's (", own, "), at the same epsilon."));
     }
     extra = {loaded.tensors_under(kExtraPrefix), record.extra};
-    earlier_optimizer = copy_of_state(state.optimizer.save_state());
+    earlier_optimizer = copy_of_state(optimizer.save_state());
   });
 
   // The optimizer and the ledger may each refuse, and only the optimizer can be put back.
   try {
     communicator.together("loading the optimizer", [&] {
-      state.optimizer.load_state({loaded.tensors_under(kOptimizerPrefix), record.optimizer});
+      optimizer.load_state({loaded.tensors_under(kOptimizerPrefix), record.optimizer});
     });
-    state.run->resume({record.position, record.order_seed}, options.assume_no_lost_steps);
+    subject.run.resume({record.position, record.order_seed}, assume_no_lost_steps);
   } catch (...) {
-    state.optimizer.load_state(earlier_optimizer);
+    optimizer.load_state(earlier_optimizer);
     throw;
   }
 
   communicator.together("loading the weights", [&] {
-    restore_weights(loaded, state.model);
-    detail::clear_gradients(state.model, state.optimizer);
+    restore_weights(loaded, weights);
+    model::clear_gradients(model, optimized);
     if (record.adaptive_clip_norm) {
-      state.clipper->restore_clip_norm(*record.adaptive_clip_norm);
+      subject.clipper.restore_clip_norm(*record.adaptive_clip_norm);
     }
   });
   return extra;
 }
 
-}  // namespace shoal
+}  // namespace shoal::checkpoint

@@ -1,6 +1,7 @@
 #include "src/checkpoint/record.h"
 
 #include "privacy/base/json_fields.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::checkpoint {
@@ -8,7 +9,7 @@ namespace shoal::checkpoint {
 Metadata Record::to_metadata() const {
   nlohmann::json engine{
       {"clipping", clipping}, {"parameters", parameters}, {"optimized", optimized}};
-  if (std::holds_alternative<Shuffle>(plan.sampling())) {
+  if (detail::traits_of(plan.sampling()).keeps_order_seed) {
     engine["order_seed"] = order_seed;
   }
   if (adaptive_clip_norm) {
@@ -35,7 +36,7 @@ Record Record::from_metadata(const Metadata& metadata, const std::string& name) 
     engine.at("clipping").get_to(record.clipping);
     engine.at("parameters").get_to(record.parameters);
     engine.at("optimized").get_to(record.optimized);
-    if (std::holds_alternative<Shuffle>(record.plan.sampling())) {
+    if (detail::traits_of(record.plan.sampling()).keeps_order_seed) {
       const nlohmann::json& seed = engine.at("order_seed");
       detail::require(std::ranges::all_of(seed, &nlohmann::json::is_number_unsigned),
                       "\"order_seed\" has a wrong value");

@@ -14,7 +14,7 @@ namespace shoal::checkpoint {
 struct Record {
   Plan plan;
   ledger::Position position;
-  // Kept for Shuffle only.
+  // Kept only for a sampler whose traits say so.
   detail::OrderSeed order_seed{};
   std::string clipping;
   // Set under adaptive clipping only.

@@ -32,7 +32,7 @@ void require_fraction(std::string_view name, double value) {
 }  // namespace
 
 Bounds::Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping& adaptive,
-               const Slots& slots, const NamedTensors& names)
+               const model::Slots& slots, const NamedTensors& names)
     : kind_(kind), adaptive_(adaptive), group_of_slot_(slots.size()), description_(name_of(kind)) {
   if (const auto* layers = std::get_if<LayerBounds>(&clip_norm)) {
     detail::require(kind == Clipping::per_layer,
@@ -60,7 +60,7 @@ Bounds::Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping&
   }
 }
 
-void Bounds::split_evenly(double clip_norm, const Slots& slots) {
+void Bounds::split_evenly(double clip_norm, const model::Slots& slots) {
   std::map<std::string, std::size_t> layers;
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
     const std::string& name = slots[slot].name;
@@ -71,7 +71,7 @@ void Bounds::split_evenly(double clip_norm, const Slots& slots) {
   bounds_.assign(layers.size(), clip_norm / std::sqrt(static_cast<double>(layers.size())));
 }
 
-void Bounds::assign_by_name(const LayerBounds& layers, const Slots& slots,
+void Bounds::assign_by_name(const LayerBounds& layers, const model::Slots& slots,
                             const NamedTensors& names) {
   for (const auto& [layer, bound] : layers) {
     detail::require_positive("clip_norm['" + layer + "']", bound);

@@ -6,7 +6,7 @@
 
 #include "shoal/clipping.h"
 #include "shoal/model.h"
-#include "src/model/slot.h"
+#include "src/model/parameters.h"
 
 namespace shoal::clipping {
 
@@ -15,7 +15,7 @@ class Bounds {
  public:
   // `names` has every parameter under each of its names. Throws std::invalid_argument.
   Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping& adaptive,
-         const Slots& slots, const NamedTensors& names);
+         const model::Slots& slots, const NamedTensors& names);
 
   std::size_t groups() const { return bounds_.size(); }
   std::size_t group_of(std::size_t slot) const { return group_of_slot_[slot]; }
@@ -37,11 +37,12 @@ class Bounds {
   void adapt(double mean_vote);
   void restore(double clip_norm);
 
+  // One line that is equal on two ranks only if they clip alike.
   const std::string& description() const { return description_; }
 
  private:
-  void split_evenly(double clip_norm, const Slots& slots);
-  void assign_by_name(const LayerBounds& layers, const Slots& slots, const NamedTensors& names);
+  void split_evenly(double clip_norm, const model::Slots& slots);
+  void assign_by_name(const LayerBounds& layers, const model::Slots& slots, const NamedTensors& names);
   double vote_weight() const;
 
   Clipping kind_;

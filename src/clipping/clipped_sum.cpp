@@ -63,7 +63,7 @@ void ClippedSum::add_votes(double votes) const {
 }
 
 double ClippedSum::add_example(Tensors gradients, const at::Tensor& loss) const {
-  const FullPrecision full_precision;
+  const compat::FullPrecision full_precision;
   if (!loss.isfinite().item<bool>()) {
     return kNotFinite;
   }
@@ -110,7 +110,7 @@ Tensors ClippedSum::in_double(const std::vector<Part>& parts, std::int64_t examp
 }
 
 std::vector<double> ClippedSum::add_batch(std::vector<Part> parts, const at::Tensor& losses) const {
-  const FullPrecision full_precision;
+  const compat::FullPrecision full_precision;
   const std::int64_t examples = losses.numel();
   const auto groups = static_cast<std::int64_t>(bounds_.groups());
   std::vector<SquaredNorms> by_group(groups);

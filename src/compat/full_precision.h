@@ -6,7 +6,7 @@
 
 #include <vector>
 
-namespace shoal::clipping {
+namespace shoal::compat {
 
 // Makes float32 products use float32, whatever the user allows for the model.
 class Float32Products {
@@ -43,4 +43,4 @@ class FullPrecision {
   c10::NoGradGuard no_grad_;
 };
 
-}  // namespace shoal::clipping
+}  // namespace shoal::compat

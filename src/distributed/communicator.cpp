@@ -7,6 +7,7 @@
 
 #include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
+#include "src/compat/tensors.h"
 #include "src/distributed/connection.h"
 
 namespace shoal::detail {
@@ -30,6 +31,8 @@ std::pair<FailureKind, std::string> describe_failure(const std::exception_ptr& f
     return {FailureKind::file, error.what()};
   } catch (const std::invalid_argument& error) {
     return {FailureKind::argument, error.what()};
+  } catch (const Abandoned& error) {
+    return {FailureKind::other, error.what()};
   } catch (...) {
     // The text of any other error may quote a record, so it stays on its rank.
     return {FailureKind::other, "threw an error, which its own output shows"};
@@ -65,13 +68,6 @@ void require_same_operation(const std::vector<MeetingRecord>& records) {
                          list_by_rank(calls));
 }
 
-template <typename Options>
-Options limited_to(std::chrono::milliseconds timeout) {
-  Options options;
-  options.timeout = timeout;
-  return options;
-}
-
 at::Tensor bytes_at(void* data, std::size_t size) {
   return at::from_blob(data, {static_cast<std::int64_t>(size)}, at::kByte);
 }
@@ -96,13 +92,20 @@ std::vector<int> Meeting::ranks_unlike_first(std::size_t position) const {
 
 Meeting Communicator::meet(std::string_view operation,
                            const std::function<void(Words&)>& work) const {
-  Meeting meeting;
-  MeetingRecord own;
+  Words words{};
+  std::exception_ptr failure;
   try {
-    work(own.words);
+    work(words);
   } catch (...) {
-    meeting.failure = std::current_exception();
+    failure = std::current_exception();
   }
+  return meet(operation, words, failure);
+}
+
+Meeting Communicator::meet(std::string_view operation, const Words& words,
+                           std::exception_ptr failure) const {
+  Meeting meeting{.failure = std::move(failure)};
+  MeetingRecord own{.words = words};
   if (world_.size() == 1) {
     meeting.words = {own.words};
     return meeting;
@@ -160,8 +163,8 @@ std::string Communicator::broadcast_text(const std::string& content) const {
   return result;
 }
 
-template <typename Start>
-void Communicator::exchange(const at::Tensor& tensor, const Start& start) const {
+template <typename Collective>
+void Communicator::exchange(const at::Tensor& tensor, const Collective& collective) const {
   if (world_.size() == 1 || tensor.numel() == 0) {
     return;
   }
@@ -179,11 +182,10 @@ void Communicator::exchange(const at::Tensor& tensor, const Start& start) const 
                             : tensor.is_cuda() ? tensor.device()
                                                : world_.device();
   const c10::DeviceGuard device_guard(device);
-  const at::Tensor values = tensor.variable_data();
-  at::Tensor staged = values.to(device).contiguous();
-  const std::chrono::milliseconds timeout = in_milliseconds(world_.timeout_);
+  const at::Tensor values = compat::values_of(tensor);
+  const at::Tensor staged = values.to(device).contiguous();
   try {
-    start(on_gpu ? *gpu : *host, staged, timeout)->wait(timeout);
+    collective(on_gpu ? *gpu : *host, staged, in_milliseconds(world_.timeout_));
   } catch (const std::exception& error) {
     connection.failure =
         text("rank ", world_.rank(), " of ", world_.size(),
@@ -198,17 +200,15 @@ void Communicator::exchange(const at::Tensor& tensor, const Start& start) const 
 }
 
 void Communicator::sum(const at::Tensor& tensor) const {
-  exchange(tensor, [](c10d::Backend& backend, at::Tensor& staged, auto timeout) {
-    std::vector<at::Tensor> tensors{staged};
-    return backend.allreduce(tensors, limited_to<c10d::AllreduceOptions>(timeout));
+  exchange(tensor, [](const compat::Backend& backend, const at::Tensor& staged, auto timeout) {
+    backend.sum(staged, timeout);
   });
 }
 
 void Communicator::broadcast(const at::Tensor& tensor) const {
-  exchange(tensor, [](c10d::Backend& backend, at::Tensor& staged, auto timeout) {
+  exchange(tensor, [](const compat::Backend& backend, const at::Tensor& staged, auto timeout) {
     // As bytes, since the backends know only some types.
-    std::vector<at::Tensor> tensors{bytes_of(staged)};
-    return backend.broadcast(tensors, limited_to<c10d::BroadcastOptions>(timeout));
+    backend.broadcast(bytes_of(staged), timeout);
   });
 }
 
@@ -242,22 +242,14 @@ at::Tensor Communicator::own_slice(const at::Tensor& buffer) const {
 }
 
 void Communicator::sum_into_own_slice(const at::Tensor& buffer) const {
-  exchange(buffer, [&](c10d::Backend& backend, at::Tensor& staged, auto timeout) {
-    if (staged.is_cuda()) {
-      at::Tensor slice = own_slice(staged);
-      return backend._reduce_scatter_base(slice, staged,
-                                          limited_to<c10d::ReduceScatterOptions>(timeout));
-    }
-    // Gloo's reduce-scatter is this all-reduce, on a copy.
-    std::vector<at::Tensor> tensors{staged};
-    return backend.allreduce(tensors, limited_to<c10d::AllreduceOptions>(timeout));
+  exchange(buffer, [&](const compat::Backend& backend, const at::Tensor& staged, auto timeout) {
+    backend.sum_into_slice(staged, own_slice(staged), timeout);
   });
 }
 
 void Communicator::gather_slices(const at::Tensor& buffer) const {
-  exchange(buffer, [&](c10d::Backend& backend, at::Tensor& staged, auto timeout) {
-    at::Tensor slice = own_slice(staged);
-    return backend._allgather_base(staged, slice, limited_to<c10d::AllgatherOptions>(timeout));
+  exchange(buffer, [&](const compat::Backend& backend, const at::Tensor& staged, auto timeout) {
+    backend.gather_slices(staged, own_slice(staged), timeout);
   });
 }
 

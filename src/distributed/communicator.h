@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +18,12 @@ namespace shoal::detail {
 
 // What one rank tells the others at a meeting.
 using Words = std::array<std::int64_t, 8>;
+
+// The failure of a rank that gave up its work without an error.
+class Abandoned : public std::runtime_error {
+ public:
+  Abandoned() : std::runtime_error("abandoned the step") {}
+};
 
 struct Meeting {
   // In rank order. A rank that failed sends what it had filled in by then.
@@ -36,8 +44,10 @@ class Communicator {
  public:
   explicit Communicator(World world) : world_(std::move(world)) {}
 
-  // Runs `work` on this rank, then exchanges its words and whether it threw. `work` makes no
-  // collective call. Throws DistributedError on all ranks if they name different operations.
+  // Exchanges each rank's words, and whether it has failed. Throws DistributedError on all ranks if
+  // they name different operations.
+  Meeting meet(std::string_view operation, const Words& words, std::exception_ptr failure) const;
+  // The same after running `work`, which fills in the words, may throw, and is not collective.
   Meeting meet(std::string_view operation, const std::function<void(Words&)>& work) const;
   // Runs `work` on this rank, and throws on all ranks if it threw on any. The others get the
   // message of a PrivacyError, FileError or std::invalid_argument, and else a DistributedError.
@@ -63,12 +73,15 @@ class Communicator {
   void gather_slices(const at::Tensor& buffer) const;
 
  private:
-  // Calls `start(backend, contiguous tensor on its device, timeout)`, and waits for the result.
-  template <typename Start>
-  void exchange(const at::Tensor& tensor, const Start& start) const;
+  // Calls `collective(backend, contiguous tensor on its device, timeout)`.
+  template <typename Collective>
+  void exchange(const at::Tensor& tensor, const Collective& collective) const;
 
   World world_;
 };
+
+// The world that the options `process_group` and `timeout` ask for.
+World world_from(const std::optional<World>& process_group, std::optional<Seconds> timeout);
 
 // "rank 1", "ranks 1 and 3", "ranks 1, 2 and 3".
 std::string name_ranks(const std::vector<int>& ranks);

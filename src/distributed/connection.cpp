@@ -1,26 +1,18 @@
 #include "src/distributed/connection.h"
 
-#include <ATen/Context.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <charconv>
 #include <cstdlib>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
-#ifdef USE_C10D_NCCL
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-#endif
 
 #include "privacy/base/require.h"
+#include "src/compat/rendezvous.h"
 #include "src/distributed/communicator.h"
 
 namespace shoal::detail {
 namespace {
-
-using StorePointer = c10::intrusive_ptr<c10d::Store>;
 
 std::string launcher_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -76,63 +68,6 @@ std::optional<int> bind_to_loopback(int port) {
   return std::nullopt;
 }
 
-StorePointer open_store(const Placement& placement, const MasterAddress& master, Seconds timeout) {
-  c10d::TCPStoreOptions options;
-  options.port = master.port;
-  options.timeout = in_milliseconds(timeout);
-  options.waitWorkers = false;
-  options.multiTenant = true;
-  // Under torchrun, the launcher itself serves the store.
-  options.isServer =
-      placement.rank == 0 && launcher_variable("TORCHELASTIC_USE_AGENT_STORE") != "True";
-  if (options.isServer && stays_on_loopback(placement, master)) {
-    options.masterListenFd = bind_to_loopback(master.port);
-    options.useLibUV = false;
-  }
-  const auto store = c10::make_intrusive<c10d::TCPStore>(master.host, options);
-
-  // A launcher's store outlives its workers, whose keys must not be taken for ours.
-  const std::string attempt = "shoal/" + launcher_variable("TORCHELASTIC_RESTART_COUNT");
-  const std::int64_t visit = store->add(text(attempt, "/visits/", placement.rank), 1);
-  return c10::make_intrusive<c10d::PrefixStore>(text(attempt, "/", visit), store);
-}
-
-void wait_for_all_ranks(c10d::Store& store, const Placement& placement, Seconds timeout) {
-  std::vector<std::string> keys(placement.world_size);
-  for (int rank = 0; rank < placement.world_size; ++rank) {
-    keys[rank] = text("joined/", rank);
-  }
-  store.set(keys[placement.rank], "yes");
-  try {
-    store.wait(keys, in_milliseconds(timeout));
-  } catch (const c10::DistStoreError&) {
-    std::vector<int> missing;
-    for (int rank = 0; rank < placement.world_size; ++rank) {
-      if (!store.check({keys[rank]})) {
-        missing.push_back(rank);
-      }
-    }
-    if (!missing.empty()) {
-      throw DistributedError(name_ranks(missing) + " did not join");
-    }
-  }
-}
-
-c10::intrusive_ptr<c10d::Backend> connect_gloo(const StorePointer& store,
-                                               const Placement& placement, bool loopback,
-                                               Seconds timeout) {
-  using Gloo = c10d::ProcessGroupGloo;
-  c10::intrusive_ptr<Gloo::Options> options;
-  if (loopback && launcher_variable("GLOO_SOCKET_IFNAME").empty()) {
-    options = Gloo::Options::create(in_milliseconds(timeout));
-    options->devices.push_back(Gloo::createDeviceForHostname("127.0.0.1"));
-  } else {
-    options = Gloo::Options::create_default(in_milliseconds(timeout));
-  }
-  return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store),
-                                   placement.rank, placement.world_size, options);
-}
-
 }  // namespace
 
 MasterAddress launcher_master_address(const Placement& placement) {
@@ -156,23 +91,29 @@ MasterAddress launcher_master_address(const Placement& placement) {
   return master;
 }
 
-Backends connect_ranks(const Placement& placement, const MasterAddress& master, Seconds timeout) {
+compat::Backends connect_ranks(const Placement& placement, const MasterAddress& master,
+                               Seconds timeout) {
+  // Under torchrun, the launcher itself serves the store.
+  const bool serves =
+      placement.rank == 0 && launcher_variable("TORCHELASTIC_USE_AGENT_STORE") != "True";
+  const bool loopback = stays_on_loopback(placement, master);
   try {
-    const StorePointer store = open_store(placement, master, timeout);
-    wait_for_all_ranks(*store, placement, timeout);
-    Backends backends{
-        .host = connect_gloo(store, placement, stays_on_loopback(placement, master), timeout)};
-#ifdef USE_C10D_NCCL
-    if (at::hasCUDA()) {
-      const auto options = c10d::ProcessGroupNCCL::Options::create();
-      options->timeout = in_milliseconds(timeout);
-      backends.gpu = c10::make_intrusive<c10d::ProcessGroupNCCL>(
-          c10::make_intrusive<c10d::PrefixStore>("nccl", store), placement.rank,
-          placement.world_size, options);
+    const compat::Rendezvous rendezvous(
+        {.host = master.host,
+         .port = master.port,
+         .rank = placement.rank,
+         .size = placement.world_size,
+         .timeout = in_milliseconds(timeout),
+         .serves = serves,
+         .socket = serves && loopback ? bind_to_loopback(master.port) : std::nullopt,
+         .prefix = "shoal/" + launcher_variable("TORCHELASTIC_RESTART_COUNT")});
+    if (const std::vector<int> missing = rendezvous.join(); !missing.empty()) {
+      throw DistributedError(name_ranks(missing) + " did not join");
     }
-#endif
+    compat::Backends backends =
+        rendezvous.connect(loopback && launcher_variable("GLOO_SOCKET_IFNAME").empty());
     // Rank 0 may serve the store, and must not leave while others still read from it.
-    backends.host->barrier()->wait();
+    backends.host->barrier();
     return backends;
   } catch (const std::exception& error) {
     throw DistributedError(text("rank ", placement.rank, " of ", placement.world_size,

@@ -2,19 +2,13 @@
 
 #include <chrono>
 #include <string>
-#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "privacy/base/process.h"
 #include "privacy/sampling/launcher.h"
 #include "shoal/world.h"
+#include "src/compat/backend.h"
 
 namespace shoal::detail {
-
-struct Backends {
-  // Either may be null. Tensors pass through the other's device then.
-  c10::intrusive_ptr<c10d::Backend> host;
-  c10::intrusive_ptr<c10d::Backend> gpu;
-};
 
 // Where the ranks find each other.
 struct MasterAddress {
@@ -28,7 +22,7 @@ struct MasterAddress {
 MasterAddress launcher_master_address(const Placement& placement);
 
 // Waits for all ranks. Throws DistributedError, naming those that did not come.
-Backends connect_ranks(const Placement& placement, const MasterAddress& master, Seconds timeout);
+compat::Backends connect_ranks(const Placement& placement, const MasterAddress& master, Seconds timeout);
 
 inline std::chrono::milliseconds in_milliseconds(Seconds time) {
   return std::chrono::ceil<std::chrono::milliseconds>(time);
@@ -43,7 +37,7 @@ namespace shoal {
 
 struct World::Connection {
   detail::Placement placement;
-  detail::Backends backends;
+  compat::Backends backends;
   std::optional<at::Device> bound_device;
   detail::ProcessIdentity process = detail::ProcessIdentity::current();
   // Why it is unusable. After a failed collective, the ranks are no longer in step.

@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include <mutex>
-#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "privacy/base/require.h"
 #include "privacy/random/keys.h"
@@ -54,21 +53,12 @@ World::World(std::shared_ptr<Connection> connection, Seconds timeout)
     : connection_(std::move(connection)), timeout_(checked_timeout(timeout)) {}
 
 World::World(const c10::intrusive_ptr<c10d::ProcessGroup>& process_group) : World(alone()) {
-  detail::require(static_cast<bool>(process_group), "process_group must not be null");
-  auto& [host, gpu] = connection_->backends;
-  for (const at::Device& device : process_group->getDeviceTypes()) {
-    auto backend = process_group->getBackend(device.type());
-    if (device.is_cpu()) {
-      host = std::move(backend);
-    } else if (device.is_cuda() && backend->getBackendName() != "gloo") {
-      gpu = std::move(backend);
-    }
-  }
-  detail::require(host || gpu || process_group->getSize() == 1,
+  const compat::Group group = compat::describe_group(process_group);
+  detail::require(group.backends.host || group.backends.gpu || group.size == 1,
                   "process_group needs a backend for the CPU or for CUDA, such as Gloo or NCCL");
-  connection_->placement = {.rank = process_group->getRank(),
-                            .world_size = process_group->getSize()};
-  connection_->bound_device = process_group->getBoundDeviceId();
+  connection_->placement = {.rank = group.rank, .world_size = group.size};
+  connection_->backends = group.backends;
+  connection_->bound_device = group.bound_device;
 }
 
 World World::alone() {
@@ -100,6 +90,14 @@ World World::from_launcher(Seconds timeout) {
   return {latest.connection, timeout};
 }
 
+World detail::world_from(const std::optional<World>& process_group,
+                         std::optional<Seconds> timeout) {
+  if (!process_group) {
+    return World::from_launcher(timeout.value_or(World::kDefaultTimeout));
+  }
+  return timeout ? process_group->with_timeout(*timeout) : *process_group;
+}
+
 World World::with_timeout(Seconds timeout) const {
   return {connection_, timeout};
 }
@@ -116,7 +114,7 @@ at::Device World::device() const {
   if (connection_->bound_device) {
     return *connection_->bound_device;
   }
-  const int gpus = at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
+  const int gpus = compat::gpu_count();
   if (gpus == 0) {
     return at::kCPU;
   }

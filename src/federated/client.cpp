@@ -1,13 +1,14 @@
 #include "src/federated/client.h"
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/autograd.h>
+#include <torch/autograd.h>
 
 #include <map>
 #include <unordered_set>
 
 #include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
+#include "src/compat/tensors.h"
 
 namespace shoal::detail {
 
@@ -18,7 +19,7 @@ ClientTrainer::ClientTrainer(Model model, double learning_rate, std::int64_t ste
   std::unordered_set<const void*> seen;
   for (const auto& [name, parameter] : model_.parameters) {
     if (parameter.defined() && parameter.requires_grad() &&
-        seen.insert(parameter.unsafeGetTensorImpl()).second) {
+        seen.insert(compat::identity_of(parameter)).second) {
       require(parameter.is_floating_point(), "parameter ", name, " must be real");
       trainable_.push_back(parameter);
       size_ += parameter.numel();

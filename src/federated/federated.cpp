@@ -6,24 +6,17 @@
 #include <unordered_map>
 
 #include "privacy/base/require.h"
-#include "shoal/mechanism.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 #include "src/distributed/agreement.h"
 #include "src/distributed/communicator.h"
 #include "src/distributed/model_copies.h"
 #include "src/federated/client.h"
-#include "src/mechanism/shares.h"
+#include "src/mechanism/clipped_rows.h"
+#include "src/mechanism/run.h"
 
 namespace shoal {
 namespace {
-
-// Where one client's presence changes who else is drawn, the others' states give it away.
-bool draws_clients_independently(const Sampling& sampling) {
-  const auto* truncated = std::get_if<TruncatedPoisson>(&sampling);
-  const bool may_truncate = truncated && truncated->max_batch_size <= truncated->dataset_size;
-  return std::holds_alternative<Poisson>(sampling) ||
-         (batch_size(sampling) == dataset_size(sampling) && !may_truncate);
-}
 
 void require_client_level_plan(const Plan& plan, const FederatedOptions& options) {
   if (plan.unit() == "record") {
@@ -32,7 +25,9 @@ void require_client_level_plan(const Plan& plan, const FederatedOptions& options
         "make the plan with unit \"client\"");
   }
   const bool is_scaffold = options.algorithm == FederatedAlgorithm::scaffold;
-  if ((is_scaffold || options.stateful_clients) && !draws_clients_independently(plan.sampling())) {
+  // Where one client's presence changes who else is drawn, the others' states give it away.
+  if ((is_scaffold || options.stateful_clients) &&
+      !detail::traits_of(plan.sampling()).independent_draws) {
     throw PrivacyError(detail::text(is_scaffold ? "SCAFFOLD's clients" : "these clients",
                                     " keep private state, which under ", name_of(plan.sampling()),
                                     " sampling can reveal who took part. Use untruncated Poisson ",
@@ -102,7 +97,7 @@ struct FederatedEngine::State {
 
   FederatedOptions options;
   std::optional<detail::ClientTrainer> trainer;
-  std::optional<Mechanism> mechanism;
+  std::optional<detail::Run> run;
   at::Tensor global_correction;
   // Of this rank's clients; zero for one that is missing.
   std::unordered_map<std::int64_t, at::Tensor> corrections;
@@ -112,7 +107,8 @@ FederatedEngine::FederatedEngine(Model model, const Plan& plan, const FederatedO
     : state_(new State{options}) {
   State& state = *state_;
   state.options.key.reset();
-  const World world = detail::world_from(options.process_group, options.timeout);
+  auto common = detail::CommonOptions::of(options);
+  const World& world = common.world;
   const std::int64_t clients = dataset_size(plan.sampling());
   detail::Communicator(world).together("FederatedEngine()", [&] {
     require_client_level_plan(plan, options);
@@ -124,6 +120,7 @@ FederatedEngine::FederatedEngine(Model model, const Plan& plan, const FederatedO
                       "public_initial_corrections must have the shape [", clients, ", ",
                       state.trainer->size(), "], got ", initial->sizes());
     }
+    detail::require_positive("clip_norm", options.clip_norm);
     if (!options.shard) {
       state.options.shard.emplace(clients, world.rank(), world.size());
     }
@@ -132,18 +129,15 @@ FederatedEngine::FederatedEngine(Model model, const Plan& plan, const FederatedO
   detail::refuse_differences(world, detail::differences_from_first(
                                         world, settings_of_federation(trainer.model(), options)));
 
-  state.mechanism.emplace(
-      plan, MechanismOptions{
-                .size = trainer.size() * (state.is_scaffold() ? 2 : 1),
-                .clip_norm = options.clip_norm,
-                .physical_batch_size = 1,
-                .key = options.key,
-                .ledger = options.ledger,
-                .process_group = world,
-                .shard = state.options.shard,
-                .dtype = trainer.flat_options().dtype().toScalarType(),
-                .device = trainer.flat_options().device(),
-                .purpose = detail::text("federated training, ", name_of(options.algorithm))});
+  common.shard = state.options.shard;
+  state.run.emplace(
+      plan, common,
+      detail::SumOptions{
+          .size = trainer.size() * (state.is_scaffold() ? 2 : 1),
+          .type = trainer.flat_options(),
+          .purpose = detail::text("federated training, ", name_of(options.algorithm)),
+          .clipping = detail::describe_row_clipping(options.clip_norm),
+          .physical_batch_size = 1});
   detail::copy_weights_from_first(world, trainer.model());
   state.start_corrections(world);
 }
@@ -155,15 +149,24 @@ FederatedEngine::~FederatedEngine() = default;
 void FederatedEngine::step(const ClientLossFunction& loss_fn) {
   State& state = *state_;
   std::unordered_map<std::int64_t, at::Tensor> staged;
-  const at::Tensor mean = state.mechanism->step([&](const at::Tensor& clients) {
-    return state.upload_of(clients.item<std::int64_t>(), loss_fn, staged).unsqueeze(0);
-  });
+  detail::OpenStep step = state.run->begin(state.options.clip_norm);
+  try {
+    for (const at::Tensor& client : step.batches()) {
+      const at::Tensor upload = state.upload_of(client.item<std::int64_t>(), loss_fn, staged);
+      detail::add_clipped_rows(upload.unsqueeze(0), state.options.clip_norm, step.sum());
+      step.count(1);
+    }
+  } catch (...) {
+    step.abandon();
+    throw;
+  }
+  const at::Tensor mean = std::move(step).release().noisy_mean;
 
   const std::int64_t size = state.trainer->size();
   state.trainer->move_by(mean.narrow(0, 0, size), state.options.server_learning_rate);
   if (state.is_scaffold()) {
     // The mechanism divided by the expected cohort, and the correction is a mean over all clients.
-    const Sampling& sampling = state.mechanism->plan().sampling();
+    const Sampling& sampling = state.run->plan().sampling();
     const double rate =
         static_cast<double>(batch_size(sampling)) / static_cast<double>(dataset_size(sampling));
     state.global_correction.add_(mean.narrow(0, size, size), rate / state.correction_scale());
@@ -174,19 +177,19 @@ void FederatedEngine::step(const ClientLossFunction& loss_fn) {
 }
 
 bool FederatedEngine::done() const {
-  return state_->mechanism->done();
+  return state_->run->done();
 }
 
 std::int64_t FederatedEngine::steps_taken() const {
-  return state_->mechanism->steps_taken();
+  return state_->run->steps_taken();
 }
 
 Report FederatedEngine::report() const {
-  return state_->mechanism->report();
+  return state_->run->report();
 }
 
 void FederatedEngine::close() {
-  state_->mechanism->close();
+  state_->run->close();
 }
 
 at::Tensor FederatedEngine::global_correction() const {

@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/independence/steady_mode.h"
-
-namespace shoal::clipping {
+namespace shoal::independence {
 namespace {
 
 // Honest models differ by about 1e-6 between batch sizes.
@@ -46,25 +44,27 @@ std::vector<std::int64_t> choose_probes(const at::Tensor& losses, std::int64_t r
 
 class MixingCheck {
  public:
-  MixingCheck(const Trial& trial, at::Tensor indices, std::int64_t round, double clip_norm)
+  MixingCheck(Trial& trial, at::Tensor indices, std::int64_t round, double clip_norm)
       : trial_(trial),
         indices_(std::move(indices)),
         round_(round),
         negligible_(1e-3 * std::min(clip_norm, 1.0)) {}
 
-  MixingResult run() {
-    Measurement batch = measure_probes();
+  Task<Verdict> run() {
+    Measurement batch = co_await measure_probes();
     // One example that is not finite spoils autograd's gradient of every other.
     if (!std::isfinite(gradient_norm(batch.gradient))) {
       batch = {};
-      keep_finite_examples();
+      co_await keep_finite_examples();
       if (indices_.numel() < 2) {
-        return {Verdict::postponed, indices_};
+        co_return Verdict::postponed;
       }
-      batch = measure_probes();
+      batch = co_await measure_probes();
     }
-    return {judge(std::move(batch)), indices_};
+    co_return co_await judge(batch);
   }
+
+  const at::Tensor& indices() const { return indices_; }
 
  private:
   enum class Finding { same, unexplained, by_size, by_content, grossly_by_content };
@@ -76,19 +76,21 @@ class MixingCheck {
     return at::IntArrayRef(probes_).slice(0, round_ == 0 ? probes_.size() : 2);
   }
 
-  Measurement measure_probes() {
-    return trial_.measure(indices_, [&](const at::Tensor& losses) {
-      draws_ = SteadyMode::replaced_draws();
+  Task<Measurement> measure_probes() {
+    const auto weigh_probes = [this](const at::Tensor& losses) {
+      draws_ = trial_.replaced_draws();
       probes_ = choose_probes(losses, round_);
       return at::zeros_like(losses).index_fill_(0, at::tensor(screened()), 1);
-    });
+    };
+    co_return co_await trial_.measure(indices_, weigh_probes);
   }
 
-  void keep_finite_examples() {
+  Task<> keep_finite_examples() {
     std::vector<std::int64_t> finite;
     for (std::int64_t i = 0; i < indices_.numel() && std::ssize(finite) < kMostFiniteExamples;
          ++i) {
-      if (std::isfinite(gradient_norm(trial_.measure(alone(i), 0).gradient))) {
+      const Measurement single = co_await trial_.measure(alone(i), 0);
+      if (std::isfinite(gradient_norm(single.gradient))) {
         finite.push_back(i);
       }
     }
@@ -96,11 +98,11 @@ class MixingCheck {
   }
 
   // Nearly always, one pass over the batch and a few over single examples settle it.
-  Verdict judge(Measurement batch) const {
+  Task<Verdict> judge(Measurement& batch) const {
     double largest = gradient_norm(batch.gradient);
     Tensors losses_alone;
     for (const std::int64_t probe : screened()) {
-      const Measurement single = trial_.measure(alone(probe), 0);
+      const Measurement single = co_await trial_.measure(alone(probe), 0);
       largest = std::max(largest, gradient_norm(single.gradient));
       batch.gradient = gradient_difference(std::move(batch.gradient), single.gradient);
       losses_alone.push_back(single.losses);
@@ -108,31 +110,43 @@ class MixingCheck {
     const double difference = gradient_norm(std::exchange(batch.gradient, {}));
     if (largest == 0) {
       // Constant draws can leave nothing to learn from, such as a mask that hides no token.
-      return draws_.real + draws_.integer == 0 ? Verdict::independent : Verdict::inconclusive;
+      co_return draws_.real + draws_.integer == 0 ? Verdict::independent : Verdict::inconclusive;
     }
-    if (losses_alone[0].equal(losses_alone[1]) && picks_its_own_records(batch.losses)) {
-      return Verdict::ignores_indices;
+    if (losses_alone[0].equal(losses_alone[1])) {
+      const bool ignores_indices = co_await picks_its_own_records(batch.losses);
+      if (ignores_indices) {
+        co_return Verdict::ignores_indices;
+      }
     }
-    return difference <= kSameGradient * largest ? Verdict::independent : look_closer(batch.losses);
+    if (difference <= kSameGradient * largest) {
+      co_return Verdict::independent;
+    }
+    co_return co_await look_closer(batch.losses);
   }
 
   // Whether chance or the place in the batch decides the losses, and the indices do not.
-  bool picks_its_own_records(const at::Tensor& losses) const {
-    const bool all_equal = losses.min().equal(losses.max());
-    return (!all_equal || draws_.integer != 0) && trial_.losses(indices_.flip(0)).equal(losses) &&
-           distance_between(trial_.measure(alone(probes_[0]), 0).gradient,
-                            trial_.measure(alone(probes_[1]), 0).gradient)
-                   .absolute == 0;
+  Task<bool> picks_its_own_records(at::Tensor losses) const {
+    if (losses.min().equal(losses.max()) && draws_.integer == 0) {
+      co_return false;
+    }
+    const at::Tensor of_reversed = co_await trial_.losses(indices_.flip(0));
+    if (!of_reversed.equal(losses)) {
+      co_return false;
+    }
+    const Measurement first = co_await trial_.measure(alone(probes_[0]), 0);
+    const Measurement second = co_await trial_.measure(alone(probes_[1]), 0);
+    co_return distance_between(first.gradient, second.gradient).absolute == 0;
   }
 
   // A refusal can void a run, so it takes more than one odd probe, and a model that repeats itself.
-  Verdict look_closer(const at::Tensor& losses) const {
+  Task<Verdict> look_closer(at::Tensor losses) const {
     int same = 0;
     int unexplained = 0;
     int by_content = 0;
     int by_size = 0;
     for (const std::int64_t probe : probes_) {
-      switch (examine(probe)) {
+      const Finding finding = co_await examine(probe);
+      switch (finding) {
         case Finding::same:
           ++same;
           break;
@@ -152,27 +166,27 @@ class MixingCheck {
       if (by_content + by_size >= 2) {
         // Draws from the host's generators differ with the size of the batch, but not its content.
         const auto draws = by_content >= 2 ? Trial::Draws::same : Trial::Draws::fresh;
-        return repeats(losses, draws) ? Verdict::mixing : Verdict::inconclusive;
+        const bool repeatable = co_await repeats(losses, draws);
+        co_return repeatable ? Verdict::mixing : Verdict::inconclusive;
       }
       if (by_content + by_size == 0 && same + unexplained >= std::ssize(screened()) && same >= 2 &&
           same > unexplained) {
-        return Verdict::independent;
+        co_return Verdict::independent;
       }
     }
-    return Verdict::inconclusive;
+    co_return Verdict::inconclusive;
   }
 
-  Finding examine(std::int64_t probe) const {
-    const Measurement in_batch = trial_.measure(indices_, probe);
-    const auto compare_with = [&](const at::Tensor& indices, std::int64_t position) {
-      Measurement other = trial_.measure(indices, position);
-      const Distance distance =
-          distance_between(in_batch.gradient, std::exchange(other.gradient, {}));
-      return std::pair(std::move(other), distance);
+  Task<Finding> examine(std::int64_t probe) const {
+    const Measurement in_batch = co_await trial_.measure(indices_, probe);
+    // Frees the other gradient, so that at most two are held.
+    const auto distance_to = [&](Measurement& other) {
+      return distance_between(in_batch.gradient, std::exchange(other.gradient, {}));
     };
-    const auto [single, distance] = compare_with(alone(probe), 0);
+    Measurement single = co_await trial_.measure(alone(probe), 0);
+    const Distance distance = distance_to(single);
     if (distance.relative <= kSameGradient) {
-      return Finding::same;
+      co_return Finding::same;
     }
     const bool coarse = in_batch.coarse;
     const bool loss_moved =
@@ -181,28 +195,31 @@ class MixingCheck {
                        distance.relative > (loss_moved && !coarse ? 0.1 : 1) * kRoundedGradient;
 
     // Among copies of itself the example meets the same kernels, so rounding explains nothing.
-    const auto [copies, from_copies] = compare_with(alone(probe).repeat({indices_.numel()}), probe);
+    const at::Tensor repeated = alone(probe).repeat({indices_.numel()});
+    Measurement copies = co_await trial_.measure(repeated, probe);
+    const Distance from_copies = distance_to(copies);
     const bool same_kernels = copies.graph == in_batch.graph;
     if (same_kernels && from_copies.relative > kSameGradient) {
-      return gross || loss_moved ? Finding::grossly_by_content : Finding::by_content;
+      co_return gross || loss_moved ? Finding::grossly_by_content : Finding::by_content;
     }
-    if (distance.absolute <= kRoundingSpread * rounding_error(probe)) {
-      return Finding::same;
+    const double error = co_await rounding_error(probe);
+    if (distance.absolute <= kRoundingSpread * error) {
+      co_return Finding::same;
     }
     if (gross) {
-      return Finding::by_size;
+      co_return Finding::by_size;
     }
     const bool rounding =
         coarse || (same_kernels && values_close(in_batch.losses, single.losses, 1e-5, 1e-6));
-    return rounding && distance.relative <= kRoundedGradient ? Finding::same : Finding::unexplained;
+    co_return rounding && distance.relative <= kRoundedGradient ? Finding::same : Finding::unexplained;
   }
 
   // How far a gradient moves when nothing but its rounding changes: far, if its terms cancel.
-  double rounding_error(std::int64_t probe) const {
+  Task<double> rounding_error(std::int64_t probe) const {
     constexpr double kOddWeight = 0.7;
-    const Measurement plain = trial_.measure(alone(probe), 0);
-    Measurement scaled = trial_.measure(
-        alone(probe), [](const at::Tensor& losses) { return at::full_like(losses, kOddWeight); });
+    const Measurement plain = co_await trial_.measure(alone(probe), 0);
+    const auto odd_weight = [](const at::Tensor& losses) { return at::full_like(losses, kOddWeight); };
+    Measurement scaled = co_await trial_.measure(alone(probe), odd_weight);
     for (at::Tensor& part : scaled.gradient) {
       if (part.defined()) {
         part = part / kOddWeight;
@@ -210,19 +227,20 @@ class MixingCheck {
     }
     const double error = distance_between(plain.gradient, scaled.gradient).absolute;
     // With another loss, it was chance that moved the gradient.
-    return std::isfinite(error) && plain.losses.equal(scaled.losses[0]) ? error : 0;
+    co_return std::isfinite(error) && plain.losses.equal(scaled.losses[0]) ? error : 0;
   }
 
-  bool repeats(const at::Tensor& losses, Trial::Draws draws) const {
+  Task<bool> repeats(at::Tensor losses, Trial::Draws draws) const {
     for (int repeat = 0; repeat < kRepeatsBeforeRefusal; ++repeat) {
-      if (!values_close(trial_.losses(indices_, draws), losses, 1e-6, 0)) {
-        return false;
+      const at::Tensor again = co_await trial_.losses(indices_, draws);
+      if (!values_close(again, losses, 1e-6, 0)) {
+        co_return false;
       }
     }
-    return true;
+    co_return true;
   }
 
-  const Trial& trial_;
+  Trial& trial_;
   at::Tensor indices_;
   std::int64_t round_;
   double negligible_;
@@ -232,9 +250,13 @@ class MixingCheck {
 
 }  // namespace
 
-MixingResult check_mixing(const Trial& trial, const at::Tensor& indices, std::int64_t round,
-                          double clip_norm) {
-  return MixingCheck(trial, indices, round, clip_norm).run();
+Task<MixingResult> check_mixing(Trial& trial, at::Tensor indices, std::int64_t round,
+                                double clip_norm) {
+  MixingCheck check(trial, std::move(indices), round, clip_norm);
+  MixingResult result{};
+  result.verdict = co_await check.run();
+  result.indices = check.indices();
+  co_return result;
 }
 
-}  // namespace shoal::clipping
+}  // namespace shoal::independence

@@ -2,7 +2,7 @@
 
 #include "src/independence/trial.h"
 
-namespace shoal::clipping {
+namespace shoal::independence {
 
 enum class Verdict {
   independent,
@@ -23,7 +23,7 @@ struct MixingResult {
 // Compares examples' gradients alone and in the batch `indices`, of at least two. `round` counts
 // the checks so far, and varies the places that are looked at. Differences far below `clip_norm`
 // never lead to a refusal.
-MixingResult check_mixing(const Trial& trial, const at::Tensor& indices, std::int64_t round,
+Task<MixingResult> check_mixing(Trial& trial, at::Tensor indices, std::int64_t round,
                           double clip_norm);
 
-}  // namespace shoal::clipping
+}  // namespace shoal::independence

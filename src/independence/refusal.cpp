@@ -1,8 +1,6 @@
 #include "src/independence/refusal.h"
 
-#include "src/clipping/clipper.h"
-
-namespace shoal::clipping {
+namespace shoal::independence {
 namespace {
 
 constexpr std::size_t kMostNamesListed = 8;
@@ -64,4 +62,4 @@ void refuse_if_any(const Causes& causes, bool voids_earlier_steps) {
   throw UnsafeModel("This model cannot be trained privately:" + list, voids_earlier_steps);
 }
 
-}  // namespace shoal::clipping
+}  // namespace shoal::independence

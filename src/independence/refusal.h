@@ -4,7 +4,22 @@
 #include <string>
 #include <vector>
 
-namespace shoal::clipping {
+#include "shoal/privacy/errors.h"
+
+namespace shoal::independence {
+
+// The model lets examples affect one another, or keeps statistics of them.
+class UnsafeModel : public PrivacyError {
+ public:
+  UnsafeModel(const std::string& message, bool voids_earlier_steps)
+      : PrivacyError(message), voids_earlier_steps_(voids_earlier_steps) {}
+
+  // Whether steps already released may have had the same fault.
+  bool voids_earlier_steps() const { return voids_earlier_steps_; }
+
+ private:
+  bool voids_earlier_steps_;
+};
 
 // Why a model cannot be trained privately.
 struct Causes {
@@ -19,4 +34,4 @@ struct Causes {
 // Throws UnsafeModel with every cause and its remedy, if there is one.
 void refuse_if_any(const Causes& causes, bool voids_earlier_steps);
 
-}  // namespace shoal::clipping
+}  // namespace shoal::independence

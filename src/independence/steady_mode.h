@@ -1,12 +1,12 @@
 #pragma once
 
-#include <c10/core/impl/LocalDispatchKeySet.h>
-
 #include <cstdint>
+#include <memory>
 
 #include "src/compat/full_precision.h"
+#include "src/compat/interception.h"
 
-namespace shoal::clipping {
+namespace shoal::independence {
 
 // The random draws that were replaced, other than dropout's.
 struct ReplacedDraws {
@@ -21,12 +21,14 @@ class SteadyMode {
  public:
   SteadyMode();
 
-  // On this thread, since the latest mode began.
-  static ReplacedDraws replaced_draws();
+  ReplacedDraws replaced_draws() const;
 
  private:
-  c10::impl::IncludeDispatchKeyGuard included_;
-  Float32Products float32_;
+  class Operators;
+
+  std::shared_ptr<Operators> operators_;
+  compat::Interception interception_;
+  compat::Float32Products float32_;
 };
 
-}  // namespace shoal::clipping
+}  // namespace shoal::independence

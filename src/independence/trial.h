@@ -2,9 +2,14 @@
 
 #include <functional>
 
-#include "src/compat/autograd.h"
+#include "src/independence/buffer_agreement.h"
+#include "src/independence/caller.h"
+#include "src/independence/gradient_distance.h"
+#include "src/independence/steady_mode.h"
 
-namespace shoal::clipping {
+namespace shoal::independence {
+
+using UseLosses = std::function<void(const at::Tensor& losses)>;
 
 // The losses of a batch, and the gradient of a weighted sum of them.
 struct Measurement {
@@ -16,33 +21,36 @@ struct Measurement {
   bool coarse = false;
 };
 
-// How far apart two gradients are.
-struct Distance {
-  double absolute = 0;
-  // Over the larger norm. Infinite if only one of them is finite; 0 if neither is.
-  double relative = 0;
-};
-
-double gradient_norm(const Tensors& gradient);
-Tensors gradient_difference(Tensors first, const Tensors& second);
-Distance distance_between(const Tensors& first, const Tensors& second);
-
-// Calls of the loss function for a check.
-struct Trial {
+// The calls of the loss function for one check. All run in SteadyMode, and start from the same
+// model, and with Draws::same from the same random state.
+class Trial {
+ public:
   enum class Draws { same, fresh };
-  using Use = std::function<void(const at::Tensor& losses)>;
   using Weigh = std::function<at::Tensor(const at::Tensor& losses)>;
 
-  // Hands the losses of `indices` to `use`, in SteadyMode. Every call starts from the same model,
-  // and with Draws::same from the same random state.
-  std::function<void(const at::Tensor& indices, Draws draws, const Use& use)> call;
-  Tensors parameters;
+  // `on_first_call` sees the first losses, before anything has used up their graph.
+  Trial(Caller& caller, const Model& model, const model::Slots& slots, UseLosses on_first_call);
 
-  at::Tensor losses(const at::Tensor& indices, Draws draws = Draws::same) const;
+  Task<> call(at::Tensor indices, Draws draws, UseLosses use);
+  Task<at::Tensor> losses(at::Tensor indices, Draws draws = Draws::same);
   // `weigh` gets the losses as they are in the result.
-  Measurement measure(const at::Tensor& indices, const Weigh& weigh) const;
+  Task<Measurement> measure(at::Tensor indices, Weigh weigh);
   // With the gradient of the example at `position`, and only its loss.
-  Measurement measure(const at::Tensor& indices, std::int64_t position) const;
+  Task<Measurement> measure(at::Tensor indices, std::int64_t position);
+
+  // In the latest call's forward pass.
+  ReplacedDraws replaced_draws() const { return replaced_draws_; }
+  const BufferAgreement& buffers() const { return buffers_; }
+  // Leaves the random generators as the trial found them.
+  void restore_random_state() const { restore_random_state_(); }
+
+ private:
+  Caller& caller_;
+  Tensors parameters_;
+  UseLosses on_first_call_;
+  std::function<void()> restore_random_state_;
+  ReplacedDraws replaced_draws_;
+  BufferAgreement buffers_;
 };
 
-}  // namespace shoal::clipping
+}  // namespace shoal::independence

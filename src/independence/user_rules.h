@@ -1,12 +1,12 @@
 #pragma once
 
 #include "src/independence/trial.h"
-#include "src/model/slot.h"
+#include "src/model/parameters.h"
 
-namespace shoal::clipping {
+namespace shoal::independence {
 
 // Whether the graph's per-example gradients, each with a weight of its own, add up to autograd's
 // gradient of the losses with those weights. A row given to the wrong example breaks that.
-bool graph_matches_autograd(const Trial& trial, const at::Tensor& indices, const Slots& slots);
+Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices, const model::Slots& slots);
 
-}  // namespace shoal::clipping
+}  // namespace shoal::independence

@@ -3,25 +3,13 @@
 #include <ATen/ATen.h>
 
 #include "privacy/base/require.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 #include "src/distributed/communicator.h"
 #include "src/mechanism/shares.h"
 
 namespace shoal {
 namespace {
-
-detail::Settings settings_of_sampling(const Sampling& sampling) {
-  detail::Settings settings{{"sampler", std::string(name_of(sampling))},
-                            {"dataset_size", std::to_string(dataset_size(sampling))},
-                            {"batch_size", std::to_string(batch_size(sampling))}};
-  if (const auto* truncated = std::get_if<TruncatedPoisson>(&sampling)) {
-    settings.emplace_back("max_batch_size", std::to_string(truncated->max_batch_size));
-  }
-  if (const auto* shuffle = std::get_if<Shuffle>(&sampling)) {
-    settings.emplace_back("drop_last", shuffle->drop_last ? "true" : "false");
-  }
-  return settings;
-}
 
 std::vector<std::int64_t> listed_indices(const at::Tensor& indices) {
   detail::require(indices.defined() && indices.dim() == 1 &&
@@ -47,7 +35,7 @@ BatchMemoryManager::BatchMemoryManager(const Sampling& sampling,
   detail::Communicator(world).together("BatchMemoryManager()", [&] {
     state_->shares.emplace(sampling, world, options.shard, options.physical_batch_size);
   });
-  detail::Settings settings = settings_of_sampling(sampling);
+  detail::Settings settings = detail::settings_of(sampling);
   std::ranges::copy(state_->shares->settings(), std::back_inserter(settings));
   detail::refuse_differences(world, detail::differences_from_first(world, settings));
   state_->source.emplace(sampling, world.shared_key(options.key.value_or(Key())));

@@ -1,33 +1,17 @@
 #include "src/mechanism/run.h"
 
 #include <ATen/ATen.h>
-#include <c10/util/ScopeExit.h>
 
-#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "privacy/base/require.h"
 #include "privacy/ledger/summary.h"
 #include "privacy/random/keys.h"
-#include "src/clipping/clipper.h"
+#include "privacy/sampling/traits.h"
+#include "shoal/privacy/errors.h"
 
 namespace shoal::detail {
 namespace {
-
-// The words of a step's meeting.
-enum StepWord : std::size_t {
-  kStepWord,
-  kSensitivityWord,
-  kChecksumWord,
-  kChargedWord,
-  kExamplesWord,
-  kVoidsWord,
-  kStopWord,
-};
-
-bool any_rank_says(const Meeting& meeting, StepWord word) {
-  return std::ranges::any_of(meeting.words, [&](const Words& words) { return words[word] != 0; });
-}
 
 void warn_about_seeded_key() {
   Report report;
@@ -37,37 +21,37 @@ void warn_about_seeded_key() {
 
 }  // namespace
 
-Run::Run(const Plan& plan, const World& world, const RunOptions& options)
-    : world_(world),
-      communicator_(world),
-      size_(options.size),
-      sum_options_(options.sum_options),
-      record_{.info = {plan, options.purpose, options.clipping}} {
+Run::Run(const Plan& plan, const CommonOptions& common, const SumOptions& sum)
+    : world_(common.world),
+      communicator_(world_),
+      size_(sum.size),
+      sum_options_(sum.type),
+      record_{.info = {plan, sum.purpose, sum.clipping}} {
   communicator_.together("starting the run", [&] {
-    shares_.emplace(plan.sampling(), world, options.shard, options.physical_batch_size);
+    shares_.emplace(plan.sampling(), world_, common.shard, sum.physical_batch_size);
   });
 
-  if (world.size() > 1) {
+  if (world_.size() > 1) {
     Settings settings{
-        {"clipping or clip_norm", options.clipping},
+        {"clipping or clip_norm", sum.clipping},
         {"type of the sum", text(sum_options_.dtype(), " on ", sum_options_.device().type())}};
     std::ranges::copy(shares_->settings(), std::back_inserter(settings));
-    std::ranges::copy(options.settings, std::back_inserter(settings));
+    std::ranges::copy(sum.settings, std::back_inserter(settings));
     settings.emplace_back("size of the sum", std::to_string(size_));
     auto differences =
         plan.differences(Plan::from_json(communicator_.broadcast_text(plan.to_json())));
-    std::ranges::copy(differences_from_first(world, settings), std::back_inserter(differences));
-    refuse_differences(world, differences);
+    std::ranges::copy(differences_from_first(world_, settings), std::back_inserter(differences));
+    refuse_differences(world_, differences);
   }
 
-  use_key(world.shared_key(key_for_new_run(options.key.value_or(Key()))), std::nullopt);
+  use_key(world_.shared_key(key_for_new_run(common.key.value_or(Key()))), std::nullopt);
   record_.info.secure = key_->secure();
   communicator_.together("opening the ledger", [&] {
     if (!key_->secure()) {
       warn_about_seeded_key();
     }
-    if (world.rank() == 0) {
-      writer_.emplace(options.ledger, record_.info);
+    if (world_.rank() == 0) {
+      writer_.emplace(common.ledger, record_.info);
     }
   });
 }
@@ -78,110 +62,23 @@ void Run::use_key(const Key& key, const std::optional<OrderSeed>& order_seed) {
   noise_.emplace(key);
 }
 
-Release Run::step(const Contributions& contributions) {
+OpenStep Run::begin(double sensitivity) {
   require_idle();
   if (steps_taken_ >= plan().steps()) {
     throw PrivacyError(text("the plan's ", plan().steps(), " steps are used up, and another would ",
                             "exceed its epsilon. Loop while not `done`, or make a longer plan"));
   }
-  stepping_ = true;
-  const auto finish = c10::make_scope_exit([&] { stepping_ = false; });
-
-  Release release;
-  try {
-    const Meeting meeting = communicator_.meet(
-        "step", [&](Words& words) { contribute(contributions, release.draw, words); });
-    require_sound_step(meeting, contributions, release.draw);
-    communicator_.sum_into_own_slice(buffer_);
-
-    // From here on the draw is spent, whatever happens.
-    has_released_ = true;
-    add_noise(steps_taken_++, contributions.sensitivity);
-    communicator_.gather_slices(buffer_);
-  } catch (...) {
-    // It may hold a sum without noise, or be in use by a collective that timed out.
-    buffer_.reset();
-    throw;
-  }
-  release.noisy_mean = buffer_.narrow(0, 0, size_);
-  return release;
+  return {*this, sensitivity};
 }
 
-void Run::contribute(const Contributions& contributions, Draw& draw, Words& words) {
-  words[kStepWord] = steps_taken_;
-  words[kSensitivityWord] = std::bit_cast<std::int64_t>(contributions.sensitivity);
-  // Read last, so that a request made during this step ends the run after it.
-  const auto report_stop = c10::make_scope_exit([&] { words[kStopWord] = stop_requested_; });
-  try {
-    words[kChecksumWord] = contributions.prepare();
-    if (writer_) {
-      writer_->charge(steps_taken_);
-      words[kChargedWord] = 1;
-    }
-    draw = shares_->draw(*source_, steps_taken_);
-    clear_buffer();
-    const at::Tensor sum = buffer_.narrow(0, 0, size_);
-    for (const at::Tensor& indices : shares_->cut(draw.share)) {
-      words[kExamplesWord] += contributions.add(indices, sum);
-    }
-  } catch (const clipping::UnsafeModel& error) {
-    if (error.voids_earlier_steps() && steps_taken_ > 0) {
-      words[kVoidsWord] = 1;
-      void_guarantee();
-    }
-    throw;
-  }
-}
-
-void Run::clear_buffer() {
-  if (buffer_.defined() && buffer_.storage().use_count() == 1) {
-    buffer_.zero_();
-    return;
-  }
+at::Tensor Run::take_empty_buffer() {
   // Whoever kept the last release must see neither it change nor a sum without noise.
-  buffer_.reset();
+  if (at::Tensor last = std::move(last_release_); last.defined() && last.storage().use_count() == 1) {
+    last.zero_();
+    return last;
+  }
   const std::int64_t slice = (size_ + world_.size() - 1) / world_.size();
-  buffer_ = at::zeros({slice * world_.size()}, sum_options_);
-}
-
-void Run::require_sound_step(const Meeting& meeting, const Contributions& contributions,
-                             const Draw& draw) {
-  stop_agreed_ = stop_agreed_ || any_rank_says(meeting, kStopWord);
-  if (any_rank_says(meeting, kChargedWord)) {
-    record_.charged = steps_taken_ + 1;
-  }
-  if (any_rank_says(meeting, kVoidsWord)) {
-    void_guarantee();
-  }
-  meeting.throw_if_failed();
-
-  const auto require_same = [&](StepWord word, std::string_view subject) {
-    if (const auto ranks = meeting.ranks_unlike_first(word); !ranks.empty()) {
-      throw PrivacyError(text(subject, " on ", name_ranks(ranks), " differs from rank 0's, so the ",
-                              "ranks no longer run one mechanism. Nothing was released"));
-    }
-  };
-  require_same(kStepWord, "the step's number");
-  require_same(kSensitivityWord, "the clipping bound");
-  if (!meeting.ranks_unlike_first(kChecksumWord).empty()) {
-    contributions.explain_divergence();
-  }
-  require_same(kChecksumWord, "the model");
-
-  std::vector<Tally> tallies;
-  tallies.reserve(meeting.words.size());
-  for (const Words& words : meeting.words) {
-    tallies.push_back({.examples = words[kExamplesWord]});
-  }
-  shares_->enforce(draw, tallies);
-}
-
-void Run::add_noise(std::int64_t step, double sensitivity) {
-  const at::Tensor slice = communicator_.own_slice(buffer_);
-  noise_->add_to(slice, {.step = static_cast<std::uint64_t>(step),
-                         .offset = slice.storage_offset(),
-                         .stddev = plan().noise_multiplier_at(step) * sensitivity,
-                         .scale = 1 / static_cast<double>(batch_size(plan().sampling()))});
+  return at::zeros({slice * world_.size()}, sum_options_);
 }
 
 void Run::void_guarantee() {
@@ -211,8 +108,8 @@ void Run::resume(const ResumePoint& point, bool assume_no_lost_steps) {
     }
     const std::int64_t steps = writer_->resume(point.position, assume_no_lost_steps);
     half_resumed_ = true;
-    if (std::holds_alternative<BallsInBins>(plan().sampling())) {
-      // New bins in mid-epoch could take a record twice.
+    if (traits_of(plan().sampling()).resumes_at_next_epoch) {
+      // Fresh keys in mid-epoch could take a record twice.
       const std::int64_t epoch = steps_per_epoch(plan().sampling());
       writer_->skip_to((steps + epoch - 1) / epoch * epoch);
     }
@@ -239,7 +136,7 @@ void Run::close() {
     throw std::logic_error("the run cannot be closed while a step is in progress");
   }
   record_.open = false;
-  buffer_.reset();
+  last_release_.reset();
   if (writer_) {
     writer_->close();
   }

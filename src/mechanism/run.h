@@ -5,8 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -14,41 +12,38 @@
 #include "privacy/ledger/writer.h"
 #include "src/distributed/communicator.h"
 #include "src/mechanism/gaussian_noise.h"
+#include "src/mechanism/open_step.h"
 #include "src/mechanism/shares.h"
 
 namespace shoal::detail {
 
-struct RunOptions {
+// The options that Engine, Mechanism and FederatedEngine have in common. Their public structs each
+// repeat these fields, since a designated initialiser cannot name the field of a base class.
+struct CommonOptions {
+  World world;
+  std::optional<Key> key;
+  std::optional<std::filesystem::path> ledger;
+  std::optional<Shard> shard;
+
+  // Collective, if it has to connect the launcher's ranks.
+  template <typename Options>
+  static CommonOptions of(const Options& options) {
+    return {world_from(options.process_group, options.timeout), options.key, options.ledger,
+            options.shard};
+  }
+};
+
+// What the records of a run add up to.
+struct SumOptions {
   // The flat sum: its length, type and device.
   std::int64_t size = 0;
-  at::TensorOptions sum_options;
+  at::TensorOptions type;
   // For the ledger.
   std::string purpose;
   std::string clipping;
   // Whatever else must be the same on all ranks.
   Settings settings;
   std::optional<std::int64_t> physical_batch_size;
-  std::optional<Key> key;
-  std::optional<std::filesystem::path> ledger;
-  std::optional<Shard> shard;
-};
-
-// What records contribute to a step. Only `explain_divergence` may make collective calls.
-struct Contributions {
-  // The most that one record adds to the sum, in the L2 norm.
-  double sensitivity = 0;
-  // Called before the step is charged. Returns a checksum of what the contributions depend on.
-  std::function<std::int64_t()> prepare = [] { return 0; };
-  // Adds one physical batch to `sum`, and returns how many records that was.
-  std::function<std::int64_t(const at::Tensor& indices, const at::Tensor& sum)> add;
-  // Called on all ranks if their checksums differ, to throw an error that says more.
-  std::function<void()> explain_divergence = [] {};
-};
-
-struct Release {
-  // The same on every rank. The next step reuses its memory only if nobody still refers to it.
-  at::Tensor noisy_mean;
-  Draw draw;
 };
 
 // What a checkpoint keeps of a run. It holds no secret.
@@ -57,15 +52,16 @@ struct ResumePoint {
   OrderSeed order_seed{};
 };
 
-// The sampled Gaussian mechanism of one plan, on one rank or many: it charges, draws, checks,
-// reduces and adds noise. Engine and Mechanism differ only in what the records contribute.
+// The sampled Gaussian mechanism of one plan, on one rank or many: its keys, its ledger and how far
+// it has come. Engine, Mechanism and FederatedEngine differ only in what they add to its steps.
 class Run {
  public:
   // Collective.
-  Run(const Plan& plan, const World& world, const RunOptions& options);
+  Run(const Plan& plan, const CommonOptions& common, const SumOptions& sum);
 
-  // Collective. If it throws before the noise is drawn, the next call retries the same draw.
-  Release step(const Contributions& contributions);
+  // `sensitivity` is the most that one record will add to the sum, in the L2 norm. Throws
+  // PrivacyError if the plan is used up.
+  [[nodiscard]] OpenStep begin(double sensitivity);
 
   // On rank 0 only, and not collective. Throws FileError if the ledger cannot be written.
   ResumePoint resume_point();
@@ -86,12 +82,11 @@ class Run {
   const World& world() const { return world_; }
 
  private:
+  friend class OpenStep;
+
   void use_key(const Key& key, const std::optional<OrderSeed>& order_seed);
-  void clear_buffer();
-  void contribute(const Contributions& contributions, Draw& draw, Words& words);
-  void require_sound_step(const Meeting& meeting, const Contributions& contributions,
-                          const Draw& draw);
-  void add_noise(std::int64_t step, double sensitivity);
+  // Zeros for the sum, padded to one equal slice for each rank.
+  at::Tensor take_empty_buffer();
   void void_guarantee();
 
   World world_;
@@ -102,8 +97,8 @@ class Run {
   std::optional<Key> key_;
   std::optional<BatchSource> source_;
   std::optional<GaussianNoise> noise_;
-  // The sum, padded to one equal slice for each rank.
-  at::Tensor buffer_;
+  // Kept for its memory.
+  at::Tensor last_release_;
 
   // Rank 0 has the writer. The others report from their own record of what it wrote.
   std::optional<ledger::Writer> writer_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "privacy/base/require.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 #include "src/distributed/communicator.h"
 
@@ -55,8 +56,7 @@ Shares::Shares(const Sampling& sampling, const World& world, std::optional<Shard
       world_size_(world.size()),
       shard_(std::move(shard)),
       physical_batch_size_(physical_batch_size),
-      sizes_are_public_(!shard_ && (std::holds_alternative<FixedSize>(sampling) ||
-                                    std::holds_alternative<Shuffle>(sampling))) {
+      sizes_are_public_(!shard_ && traits_of(sampling).fixed_batch_sizes) {
   validate(sampling);
   require(physical_batch_size.value_or(1) >= 1, "physical_batch_size must be at least 1, got ",
           physical_batch_size.value_or(1));
@@ -130,13 +130,6 @@ Tally tally_of(const Draw& draw, std::span<const std::int64_t> indices) {
           .foreign = std::ranges::count_if(distinct, [&](std::int64_t index) {
             return !std::ranges::binary_search(share, index);
           })};
-}
-
-World world_from(const std::optional<World>& process_group, std::optional<Seconds> timeout) {
-  if (!process_group) {
-    return World::from_launcher(timeout.value_or(World::kDefaultTimeout));
-  }
-  return timeout ? process_group->with_timeout(*timeout) : *process_group;
 }
 
 }  // namespace shoal::detail

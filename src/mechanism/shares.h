@@ -56,7 +56,4 @@ class Shares {
 
 Tally tally_of(const Draw& draw, std::span<const std::int64_t> indices);
 
-// The world that the options of an engine, a mechanism or a batch memory manager ask for.
-World world_from(const std::optional<World>& process_group, std::optional<Seconds> timeout);
-
 }  // namespace shoal::detail

@@ -3,17 +3,14 @@
 #include <vector>
 
 #include "shoal/optimizer.h"
-#include "src/clipping/clipper.h"
 
 // What an optimizer may see in `.grad`: the noisy gradient, and nothing else.
-namespace shoal::detail {
+namespace shoal::model {
 
 // Throws PrivacyError if the optimizer could apply a gradient that has no noise.
 void require_safe_optimizer(const Optimizer& optimizer, const Model& model);
 
-void clear_gradients(const Model& model, const Optimizer& optimizer);
+// `optimized` is the optimizer's parameters, which may include frozen ones outside the model.
+void clear_gradients(const Model& model, const std::vector<at::Tensor>& optimized);
 
-// Each `.grad` is a view of `noisy_mean`, unless its parameter has another type or memory format.
-void assign_gradients(const std::vector<clipping::Slot>& slots, const at::Tensor& noisy_mean);
-
-}  // namespace shoal::detail
+}  // namespace shoal::model

@@ -8,6 +8,7 @@
 
 #include "privacy/base/json_fields.h"
 #include "shoal/privacy/errors.h"
+#include "src/compat/tensors.h"
 
 namespace shoal::detail {
 namespace {
@@ -128,7 +129,7 @@ SavedState save_optimizer_state(const optim::Optimizer& optimizer) {
     rates.push_back(learning_rate_of(group));
     for (const at::Tensor& parameter : group.params()) {
       const std::string key = std::to_string(position++);
-      const auto found = optimizer.state().find(parameter.unsafeGetTensorImpl());
+      const auto found = optimizer.state().find(compat::optimizer_key_of(parameter));
       if (found == optimizer.state().end()) {
         continue;
       }
@@ -165,7 +166,7 @@ void load_optimizer_state(optim::Optimizer& optimizer, const SavedState& saved) 
     for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
       for (const at::Tensor& parameter : group.params()) {
         if (const std::string key = std::to_string(position++); steps.contains(key)) {
-          states[parameter.unsafeGetTensorImpl()] =
+          states[compat::optimizer_key_of(parameter)] =
               restored_state(group, parameter, key, steps, tensors);
         }
       }

@@ -49,7 +49,7 @@ std::map<std::string, Moments> evaluate_own(const MetricFunction& metrics, const
 
 std::map<std::string, Moments> evaluate(const MetricFunction& metrics, std::int64_t dataset_size,
                                         const EvaluateOptions& options) {
-  const World world = options.process_group ? *options.process_group : World::from_launcher();
+  const World world = detail::world_from(options.process_group, std::nullopt);
   std::map<std::string, Moments> own;
   nlohmann::json own_names = nlohmann::json::array();
   const detail::Meeting meeting =

@@ -8,7 +8,6 @@
 #include "shoal/mechanism.h"
 #include "src/distributed/agreement.h"
 #include "src/distributed/communicator.h"
-#include "src/mechanism/shares.h"
 
 namespace shoal {
 namespace {

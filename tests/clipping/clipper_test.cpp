@@ -1,7 +1,5 @@
 // The clipper on LibTorch's own modules. The rules and checks are tested in full from Python.
 
-#include "src/clipping/clipper.h"
-
 #include <torch/torch.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -9,6 +7,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "shoal/clipping_rule.h"
+#include "shoal/engine.h"
 #include "tests/support/warnings.h"
 
 namespace {
@@ -35,6 +34,19 @@ at::Tensor loop_gradients(const nn::Sequential& model, const at::Tensor& data) {
   return at::stack(rows);
 }
 
+// Without noise or an optimizer, it leaves the clipped mean of all examples in `.grad`.
+shoal::Engine bare_engine(const shoal::Model& model, const shoal::EngineOptions& options) {
+  const shoal::testing::CapturedWarnings about_no_noise;
+  const shoal::Plan plan(shoal::Poisson{kExamples, kExamples},
+                         {.delta = 1e-6, .steps = 1, .noise_multiplier = 0});
+  return {model, nullptr, plan, options};
+}
+
+shoal::StepResult step_on(shoal::Engine& engine, nn::Sequential& model, const at::Tensor& data) {
+  return engine.step(
+      [&](const at::Tensor& indices) { return losses_of(model, data.index_select(0, indices)); });
+}
+
 // Returns the method that was used.
 ClippingMethod require_equals_loop(nn::Sequential model, const at::Tensor& data,
                                    ClippingMethod method = ClippingMethod::automatic) {
@@ -43,17 +55,17 @@ ClippingMethod require_equals_loop(nn::Sequential model, const at::Tensor& data,
   const auto bound = norms.median().item<double>();
   const at::Tensor expected = at::matmul((bound / norms).clamp_max(1), gradients);
 
-  shoal::clipping::Clipper clipper(model, {.clip_norm = bound, .method = method});
-  const at::Tensor sum = at::zeros({clipper.sum_size()}, clipper.sum_options());
-  clipper.begin_step(0);
-  for (const at::Tensor& batch : at::arange(kExamples).split(4)) {
-    const auto found = clipper.accumulate(
-        [&](const at::Tensor& indices) { return losses_of(model, data.index_select(0, indices)); },
-        batch, sum);
-    REQUIRE(at::allclose(found.norms, norms.index_select(0, batch), 1e-4));
+  shoal::Engine engine =
+      bare_engine(model, {.clip_norm = bound, .physical_batch_size = 4, .clipping_method = method});
+  const shoal::Unprotected found = step_on(engine, model, data).unprotected;
+  REQUIRE(at::allclose(found.norms, norms.index_select(0, found.indices), 1e-4));
+  std::vector<at::Tensor> means;
+  for (const at::Tensor& parameter : model->parameters()) {
+    means.push_back(parameter.grad());
   }
+  const at::Tensor sum = nn::utils::parameters_to_vector(means) * kExamples;
   REQUIRE(((sum - expected).norm() / expected.norm()).item<double>() < 1e-4);
-  return clipper.last_method();
+  return engine.clipping_method();
 }
 
 struct Square : torch::autograd::Function<Square> {
@@ -102,18 +114,12 @@ TEST_CASE("BatchNorm is refused in training mode, by name or by experiment") {
   nn::Sequential model(nn::Linear(3, 4), nn::BatchNorm1d(4), nn::Linear(4, 2));
   const at::Tensor data = at::randn({kExamples, 3});
 
-  shoal::clipping::Clipper by_name(model, {.clip_norm = 1.0});
-  REQUIRE_THROWS_WITH(by_name.begin_step(0), ContainsSubstring("BatchNorm in '1'"));
+  shoal::Engine by_name = bare_engine(model, {.clip_norm = 1.0});
+  REQUIRE_THROWS_WITH(step_on(by_name, model, data), ContainsSubstring("BatchNorm in '1'"));
 
-  shoal::clipping::Clipper unnamed(model->named_parameters(), {.clip_norm = 1.0});
-  unnamed.begin_step(0);
-  const auto loss_fn = [&](const at::Tensor& indices) {
-    return losses_of(model, data.index_select(0, indices));
-  };
-  REQUIRE_THROWS_WITH(
-      unnamed.accumulate(loss_fn, at::arange(kExamples), at::zeros({unnamed.sum_size()})),
-      ContainsSubstring("mixes examples"));
+  shoal::Engine unnamed = bare_engine(model->named_parameters(), {.clip_norm = 1.0});
+  REQUIRE_THROWS_WITH(step_on(unnamed, model, data), ContainsSubstring("mixes examples"));
 
   model->eval();
-  REQUIRE_NOTHROW(by_name.begin_step(0));
+  REQUIRE_NOTHROW(step_on(by_name, model, data));
 }

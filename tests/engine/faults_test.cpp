@@ -79,12 +79,11 @@ TEST_CASE("when a rank dies or stalls in mid-step, the others stop without an up
 
 TEST_CASE("a count other than the sampler's stops every rank before anything is released") {
   const auto results = run_ranks(2, [](int rank) {
-    detail::Run run(plan_with_noise(Shuffle{5120, 512}, 1, 1), World::from_launcher(),
-                    {.size = 1, .sum_options = at::kFloat});
-    const auto unsplit = [&](const at::Tensor& share, const at::Tensor&) {
-      return rank == 1 ? 512 : share.numel();
-    };
-    return Json{error_of([&] { run.step({.sensitivity = 1, .add = unsplit}); }), run.steps_taken()};
+    detail::Run run(plan_with_noise(Shuffle{5120, 512}, 1, 1), {World::from_launcher()},
+                    {.size = 1, .type = at::kFloat});
+    detail::OpenStep step = run.begin(1);
+    step.count(rank == 1 ? 512 : step.batches().front().numel());
+    return Json{error_of([&] { std::ignore = std::move(step).release(); }), run.steps_taken()};
   });
   for (const Json& result : results) {
     CHECK(mentions(result[0], {"PrivacyError", "rank 1: 256 too many (512 examples instead of"}));

@@ -59,6 +59,7 @@ _ON_FIRST_USE = {
     "PrivateMoments": "_training",
     "ReplicaCheck": "_training",
     "StepResult": "_training",
+    "TrainingStep": "_training_step",
     "Unprotected": "_training",
     "audit_canaries": "_training",
     "check_replicas": "_training",
@@ -92,6 +93,7 @@ if TYPE_CHECKING:
     from shoal._training import padded_batches as padded_batches
     from shoal._training import private_moments as private_moments
     from shoal._training import register_rule as register_rule
+    from shoal._training_step import TrainingStep as TrainingStep
 else:
 
     def __getattr__(name: str) -> object:

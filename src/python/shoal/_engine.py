@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,13 +15,14 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from shoal import _state
-from shoal._interrupts import HeldInterrupts
 from shoal._loading import Source
 from shoal._model import Model, ModelView
 from shoal._optimizer import OptimizerView
 from shoal._privacy import Key, Plan, Report
+from shoal._signals import HeldSignals
 from shoal._steps import Steps
 from shoal._training import AdaptiveClipping, NativeEngine, StepResult
+from shoal._training_step import TrainingStep
 
 if TYPE_CHECKING:
     from shoal._privacy import Shard
@@ -100,11 +100,18 @@ class Engine:
         """Draws a batch, clips each example's gradient, adds noise and steps the optimizer.
 
         `loss_fn` maps an int64 tensor of dataset indices, never empty, to one loss for each. If it
-        raises, no weight has changed and the next call retries the same draw. Ctrl-C takes effect
-        inside `loss_fn` or after the step. A step past the plan's end raises PrivacyError.
+        raises, no weight has changed and the next call retries the same draw. Ctrl-C does the
+        same, or waits until the update is whole. A step past the plan's end raises PrivacyError.
         """
-        with self._exclusive("step") as interrupts:
-            return self._native.step(partial(interrupts.interruptible, loss_fn))
+        with HeldSignals() as signals, self._exclusive("step"), self._native.begin_step() as step:
+            step.answer_all(loss_fn)
+            signals.hold()
+            return step.release()
+
+    def begin_step(self) -> TrainingStep:
+        """The same step, for a loop that calls the loss function itself."""
+        with self._exclusive("begin_step"):
+            return TrainingStep(self._native.begin_step(), self._exclusive)
 
     def steps(
         self,
@@ -147,8 +154,10 @@ class Engine:
         parameters out, as suits an adapter on a large model.
         """
         tensors, json = _state.encode(extra, "extra")
-        with self._exclusive("save"), self._model.as_in_state_dict():
-            self._native.save(path, tensors, json, trainable_only)
+        with self._exclusive("save"):
+            self._model.as_in_state_dict(
+                lambda: self._native.save(path, tensors, json, trainable_only)
+            )
 
     def load(self, path: str | os.PathLike[str], *, assume_no_lost_steps: bool = False) -> Any:
         """Resumes from a checkpoint, and returns its `extra`, with tensors on the CPU.
@@ -157,9 +166,12 @@ class Engine:
         engine without one must be told `assume_no_lost_steps`, which the report then states.
         Raises FileError if the file is unreadable, and PrivacyError if it does not fit this run.
         """
-        with self._exclusive("load"), self._model.as_in_state_dict():
+        with self._exclusive("load"):
             self._loads += 1
-            return _state.decode(*self._native.load(path, assume_no_lost_steps))
+            extra = self._model.as_in_state_dict(
+                lambda: self._native.load(path, assume_no_lost_steps)
+            )
+        return _state.decode(*extra)
 
     def close(self) -> None:
         """Ends the run and lets go of the ledger, as a `with` block does. report() still works."""
@@ -220,16 +232,14 @@ class Engine:
         """The number of ranks that share each batch."""
         return self._native.world_size
 
-    @contextmanager
-    def _exclusive(self, method: str) -> Iterator[HeldInterrupts]:
-        """C++ runs without the GIL, so nothing else keeps a thread or a signal handler out."""
-        with HeldInterrupts() as interrupts:
-            if not self._busy.acquire(blocking=False):
-                raise RuntimeError(
-                    f"{method}() was called in the middle of another call on this engine. From a "
-                    "loss function, a signal handler or another thread, use request_stop()."
-                )
-            try:
-                yield interrupts
-            finally:
-                self._busy.release()
+    def _exclusive(self, method: str) -> AbstractContextManager[object]:
+        """C++ runs without the GIL, so nothing else keeps a thread or a signal handler out.
+
+        It gives the lock itself, which no signal can come between taking and guarding.
+        """
+        if self._busy.locked():
+            raise RuntimeError(
+                f"{method}() was called in the middle of another call on this engine. From a "
+                "loss function, a signal handler or another thread, use request_stop()."
+            )
+        return self._busy

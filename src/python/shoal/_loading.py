@@ -8,21 +8,37 @@ from collections import deque
 from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from shoal._errors import PrivacyError
 from shoal._packed_samples import PackedSamples
+from shoal._privacy import Plan
 from shoal._training import StepResult
-
-if TYPE_CHECKING:
-    from shoal._engine import Engine
 
 Collate = Callable[[list[Any]], Any]
 
 _CHOOSES_BATCHES = {"batch_size", "batch_sampler", "drop_last", "in_order", "sampler", "shuffle"}
+
+
+class SteppingEngine(Protocol):
+    """What loading and stepping need of an Engine."""
+
+    # How often it has loaded a checkpoint, which gives it other batches.
+    _loads: int
+
+    @property
+    def plan(self) -> Plan: ...
+    @property
+    def steps_taken(self) -> int: ...
+    @property
+    def done(self) -> bool: ...
+    @property
+    def checking(self) -> bool: ...
+    def physical_batches(self, step: int) -> list[Tensor]: ...
+    def step(self, loss_fn: Callable[[Tensor], Tensor]) -> StepResult: ...
 
 
 class Source:
@@ -92,7 +108,7 @@ class BatchStream:
     from the samples already fetched, so that a random augmentation stays the same.
     """
 
-    def __init__(self, engine: Engine, source: Source) -> None:
+    def __init__(self, engine: SteppingEngine, source: Source) -> None:
         self._engine = engine
         self._source = source
         self._position = (engine._loads, engine.steps_taken)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias, TypeVar
 
 import numpy
 import torch
@@ -16,6 +15,7 @@ from shoal._errors import PrivacyError
 
 NamedTensors: TypeAlias = list[tuple[str, Tensor]]
 Model: TypeAlias = nn.Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]
+Result = TypeVar("Result")
 
 # By name, since importing FSDP takes a second.
 _REDUCING_WRAPPERS = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"}
@@ -48,12 +48,11 @@ class ModelView:
             and not (self._persistent_only and name in layer._non_persistent_buffers_set)
         ]
 
-    @contextmanager
-    def as_in_state_dict(self) -> Iterator[None]:
-        """Hides the buffers that state_dict() leaves out, so that a checkpoint has its names."""
-        self._persistent_only = True
+    def as_in_state_dict(self, work: Callable[[], Result]) -> Result:
+        """Hides from `work` the buffers that state_dict() leaves out, as a checkpoint does."""
         try:
-            yield
+            self._persistent_only = True
+            return work()
         finally:
             self._persistent_only = False
 

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
-from shoal._loading import BatchStream, Source
+from shoal._loading import BatchStream, Source, SteppingEngine
 from shoal._training import StepResult
-
-if TYPE_CHECKING:
-    from shoal._engine import Engine
 
 
 class Steps:
     """An engine's remaining steps. Each loop over it goes on from where the engine stands."""
 
     def __init__(
-        self, engine: Engine, loss_fn: Callable[[Any], Tensor], source: Source | None
+        self, engine: SteppingEngine, loss_fn: Callable[[Any], Tensor], source: Source | None
     ) -> None:
         self._engine = engine
         self._loss_fn = loss_fn

@@ -2,7 +2,8 @@
 
 // LibTorch exports c10d::ProcessGroupGloo, but ships none of the Gloo headers that the header of
 // that class includes. It holds Gloo's types by pointer only, so this directory declares just
-// their names. shoal never creates one of them or calls into one.
+// their names. shoal never creates one of them or calls into one. Only rendezvous.cpp sees these
+// files, and only where Gloo's own headers are missing.
 
 #include <chrono>
 #include <string>

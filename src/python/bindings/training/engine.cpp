@@ -61,22 +61,40 @@ void bind_step_result(py::module_& module) {
       });
 }
 
+// shoal/_training_step.py wraps and documents this class.
+void bind_training_step(py::module_& module) {
+  py::class_<TrainingStep>(module, "NativeStep", py::release_gil_before_calling_cpp_dtor())
+      .def("next_call", &TrainingStep::next_call, ReleaseGil())
+      .def("answer", &TrainingStep::answer, "losses"_a, ReleaseGil())
+      .def(
+          "answer_all",
+          [](TrainingStep& self, const py::function& loss_fn) {
+            const LossFunction function = tensor_function_of(loss_fn);
+            without_gil([&] { self.answer_all(function); });
+          },
+          "loss_fn"_a)
+      .def("release", &TrainingStep::release, ReleaseGil())
+      .def("abandon", &TrainingStep::abandon, ReleaseGil())
+      .def(
+          "__enter__", [](TrainingStep& self) -> TrainingStep& { return self; },
+          py::return_value_policy::reference)
+      .def("__exit__",
+           [](TrainingStep& self, const py::args&) { without_gil([&] { self.abandon(); }); });
+}
+
 }  // namespace
 
 void bind_engine(py::module_& module) {
   bind_adaptive_clipping(module);
   bind_step_result(module);
+  bind_training_step(module);
 
   // shoal/_engine.py wraps and documents this class.
   py::class_<Engine>(module, "NativeEngine", py::release_gil_before_calling_cpp_dtor())
       .def(py::init(&make_engine), "model"_a, "optimizer"_a, "plan"_a, py::kw_only(), "clip_norm"_a,
            "physical_batch_size"_a, "clipping"_a, "clipping_method"_a, "key"_a, "ledger"_a,
            "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a)
-      .def("step",
-           [](Engine& self, const py::function& loss_fn) {
-             const LossFunction function = tensor_function_of(loss_fn);
-             return without_gil([&] { return self.step(function); });
-           })
+      .def("begin_step", &Engine::begin_step, ReleaseGil())
       .def("report", &Engine::report, ReleaseGil())
       .def("physical_batches", &Engine::physical_batches, ReleaseGil())
       .def("close", &Engine::close, ReleaseGil())

@@ -40,6 +40,7 @@ PYBIND11_MODULE(_training, module) {
   bind_statistics(module);
   bind_federated(module);
   bind_canaries(module);
+  bind_signals(module);
 }
 
 }  // namespace shoal::python

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+
+#include "shoal/optimizer.h"
+#include "src/clipping/clipper.h"
+#include "src/mechanism/run.h"
+
+// Engine::save() and Engine::load(). Both are collective.
+namespace shoal::checkpoint {
+
+// What a checkpoint is taken of.
+struct Subject {
+  const Model& model;
+  const Optimizer& optimizer;
+  clipping::Clipper& clipper;
+  detail::Run& run;
+};
+
+void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,
+          bool trainable_only);
+
+// Returns the checkpoint's `extra`. If it refuses, nothing has changed.
+SavedState load(const Subject& subject, const std::filesystem::path& path,
+                bool assume_no_lost_steps);
+
+}  // namespace shoal::checkpoint

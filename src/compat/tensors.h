@@ -1,0 +1,29 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+namespace shoal::compat {
+
+// Equal for two handles of one tensor, such as a tied parameter under two names.
+inline const void* identity_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl();
+}
+
+// The key under which a LibTorch optimizer keeps a parameter's state.
+inline void* optimizer_key_of(const at::Tensor& parameter) {
+  return parameter.unsafeGetTensorImpl();
+}
+
+// Grows with every change in place, except those made through `.data`.
+inline std::int64_t version_of(const at::Tensor& tensor) {
+  return tensor.is_inference() ? 0 : tensor._version();
+}
+
+// Python's `.data`: the same memory, cut off from autograd and from version_of().
+inline at::Tensor values_of(const at::Tensor& tensor) {
+  return tensor.variable_data();
+}
+
+}  // namespace shoal::compat

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+namespace shoal::independence {
+
+// A gradient has one tensor for each slot, undefined where it is zero.
+using Tensors = std::vector<at::Tensor>;
+
+// How far apart two gradients are.
+struct Distance {
+  double absolute = 0;
+  // Over the larger norm. Infinite if only one of them is finite; 0 if neither is.
+  double relative = 0;
+};
+
+double gradient_norm(const Tensors& gradient);
+Tensors gradient_difference(Tensors first, const Tensors& second);
+Distance distance_between(const Tensors& first, const Tensors& second);
+
+}  // namespace shoal::independence

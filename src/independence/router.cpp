@@ -1,0 +1,110 @@
+#include "src/independence/router.h"
+
+#include <ATen/ATen.h>
+
+#include "shoal/privacy/errors.h"
+#include "src/clipping/graph/operation.h"
+
+namespace shoal::independence {
+
+Router::Router(Inspector& inspector, const clipping::Clipper& clipper, ClippingMethod method)
+    : inspector_(inspector),
+      clipper_(clipper),
+      method_(method),
+      on_graph_(method != ClippingMethod::one_at_a_time) {}
+
+Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum) {
+  // One example has nothing to mix with, and needs no trace.
+  if (indices.numel() == 1) {
+    co_return co_await add_one_at_a_time(indices, sum);
+  }
+
+  const bool checked = inspector_.check_is_due();
+  bool whole = on_graph_;
+  if (checked) {
+    whole = co_await check(indices);
+  }
+
+  BatchFigures figures;
+  std::optional<std::string> obstacle;
+  if (whole) {
+    try {
+      figures = co_await add_from_graph(indices, sum);
+    } catch (const clipping::Unsupported& unsupported) {
+      obstacle = unsupported.what();
+    }
+  }
+  if (obstacle) {
+    // The model has taken a new path, which may be one to refuse.
+    if (!checked) {
+      co_await check(indices);
+    }
+    leave_graph(*obstacle);
+  }
+  if (!whole || obstacle) {
+    figures = co_await add_one_at_a_time(indices, sum);
+  }
+
+  // A buffer has changed that did not before.
+  if (!checked && inspector_.check_is_due()) {
+    co_await check(indices);
+  }
+  co_return figures;
+}
+
+ClippingMethod Router::last_method() const {
+  return on_graph_ ? ClippingMethod::graph : ClippingMethod::one_at_a_time;
+}
+
+Task<bool> Router::check(at::Tensor indices) {
+  const Clearance clearance =
+      co_await inspector_.check(std::move(indices), clipper_.bounds().smallest());
+  if (method_ == ClippingMethod::one_at_a_time) {
+    co_return false;
+  }
+  if (clearance.obstacle) {
+    leave_graph(*clearance.obstacle);
+  } else if (clearance.settled) {
+    on_graph_ = true;
+  }
+  co_return on_graph_ && clearance.settled;
+}
+
+void Router::leave_graph(const std::string& obstacle) {
+  if (method_ == ClippingMethod::graph) {
+    throw PrivacyError("clipping_method is 'graph', but " + obstacle +
+                       ". Use 'auto', which then clips one example at a time.");
+  }
+  on_graph_ = false;
+  if (std::exchange(warned_, true)) {
+    return;
+  }
+  warn("Clipping one example at a time, which is exact but slow, because " + obstacle +
+       ". Set clipping_method to 'one_at_a_time' to accept that, or register a rule.");
+}
+
+Task<BatchFigures> Router::add_from_graph(at::Tensor indices, at::Tensor sum) {
+  BatchFigures figures;
+  const auto add_batch = [&](const at::Tensor& losses) {
+    figures.losses = losses.detach();
+    figures.norms = at::tensor(clipper_.add_batch(losses, sum), at::kDouble);
+  };
+  co_await inspector_.train(std::move(indices), add_batch);
+  co_return figures;
+}
+
+Task<BatchFigures> Router::add_one_at_a_time(at::Tensor indices, at::Tensor sum) {
+  std::vector<at::Tensor> losses;
+  std::vector<double> norms;
+  const auto add_example = [&](const at::Tensor& loss) {
+    losses.push_back(loss.detach().to(sum.device()));
+    norms.push_back(clipper_.add_example(loss, sum));
+  };
+  for (std::int64_t position = 0; position < indices.numel(); ++position) {
+    co_await inspector_.train(indices.narrow(0, position, 1), add_example);
+  }
+  BatchFigures figures{at::cat(losses), at::tensor(norms, at::kDouble)};
+  co_return figures;
+}
+
+}  // namespace shoal::independence

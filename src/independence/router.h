@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+
+#include "shoal/clipping.h"
+#include "src/clipping/clipper.h"
+#include "src/independence/inspector.h"
+
+namespace shoal::independence {
+
+// One value for each example of a physical batch. Not covered by the guarantee.
+struct BatchFigures {
+  at::Tensor losses;
+  at::Tensor norms;  // before clipping, in double
+};
+
+// Takes each physical batch to the clipper: whole where the checks allow that, and otherwise one
+// example at a time.
+class Router {
+ public:
+  Router(Inspector& inspector, const clipping::Clipper& clipper, ClippingMethod method);
+
+  // Adds a batch, which is not empty, to `sum`. If it throws, `sum` is to be discarded.
+  Task<BatchFigures> add(at::Tensor indices, at::Tensor sum);
+
+  // `graph` or `one_at_a_time`; before the first batch, the one that will be tried.
+  ClippingMethod last_method() const;
+
+ private:
+  // Returns whether this batch may be clipped from the graph.
+  Task<bool> check(at::Tensor indices);
+  // Until the next check.
+  void leave_graph(const std::string& obstacle);
+  Task<BatchFigures> add_from_graph(at::Tensor indices, at::Tensor sum);
+  Task<BatchFigures> add_one_at_a_time(at::Tensor indices, at::Tensor sum);
+
+  Inspector& inspector_;
+  const clipping::Clipper& clipper_;
+  ClippingMethod method_;
+  bool on_graph_;
+  bool warned_ = false;
+};
+
+}  // namespace shoal::independence

@@ -1,0 +1,196 @@
+#include "src/mechanism/open_step.h"
+
+#include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "privacy/base/require.h"
+#include "shoal/privacy/errors.h"
+#include "src/mechanism/run.h"
+
+namespace shoal::detail {
+namespace {
+
+// Trainable parameters are compared on every step, by checksum. This is for all of them, in full.
+constexpr std::int64_t kStepsBetweenReplicaChecks = 200;
+
+// What each rank tells the others at the end of a step.
+enum StepWord : std::size_t {
+  kStepWord,
+  kSensitivityWord,
+  kChecksumWord,
+  kChargedWord,
+  kExamplesWord,
+  kVoidsWord,
+  kStopWord,
+};
+
+bool any_rank_says(const Meeting& meeting, StepWord word) {
+  return std::ranges::any_of(meeting.words, [&](const Words& words) { return words[word] != 0; });
+}
+
+// With different weights, a record's gradient would depend on its rank, and so on the other
+// records. Buffers are left out: a cache may grow on one rank and not on another.
+void require_same_weights(const NamedTensors& parameters, const World& world) {
+  const ReplicaCheck check = compare_replicas(world, parameters);
+  if (!check) {
+    throw PrivacyError(check.message +
+                       ", so the step was not released. Give every rank the same optimizer and "
+                       "schedule, and change weights only in the same way on all of them");
+  }
+}
+
+}  // namespace
+
+OpenStep::OpenStep(Run& run, double sensitivity) : run_(&run), sensitivity_(sensitivity) {
+  words_[kStepWord] = run.steps_taken_;
+  words_[kSensitivityWord] = std::bit_cast<std::int64_t>(sensitivity);
+  run.stepping_ = true;
+}
+
+OpenStep::OpenStep(OpenStep&& other) noexcept
+    : run_(std::exchange(other.run_, nullptr)),
+      sensitivity_(other.sensitivity_),
+      words_(other.words_),
+      draw_(std::move(other.draw_)),
+      batches_(std::move(other.batches_)),
+      buffer_(std::move(other.buffer_)),
+      weights_(other.weights_) {}
+
+OpenStep::~OpenStep() {
+  abandon();
+}
+
+Run& OpenStep::run() const {
+  if (run_ == nullptr) {
+    throw std::logic_error("this step has been released or abandoned; begin another");
+  }
+  return *run_;
+}
+
+const std::vector<at::Tensor>& OpenStep::batches() {
+  Run& run = this->run();
+  if (!batches_) {
+    if (run.writer_) {
+      run.writer_->charge(run.steps_taken_);
+      words_[kChargedWord] = 1;
+    }
+    draw_ = run.shares_->draw(*run.source_, run.steps_taken_);
+    buffer_ = run.take_empty_buffer();
+    batches_ = run.shares_->cut(draw_.share);
+  }
+  return *batches_;
+}
+
+at::Tensor OpenStep::sum() {
+  batches();
+  return buffer_.narrow(0, 0, run().size_);
+}
+
+void OpenStep::count(std::int64_t records) {
+  run();
+  words_[kExamplesWord] += records;
+}
+
+void OpenStep::compare_weights(const model::Parameters& parameters) {
+  if (run().world().size() == 1) {
+    return;
+  }
+  weights_ = &parameters;
+  words_[kChecksumWord] = run().steps_taken() % kStepsBetweenReplicaChecks == 0
+                              ? full_checksum(parameters.all())
+                              : quick_checksum(model::parameters_of(parameters.slots()));
+}
+
+void OpenStep::void_earlier_steps() {
+  if (run().steps_taken() > 0) {
+    words_[kVoidsWord] = 1;
+    run().void_guarantee();
+  }
+}
+
+Release OpenStep::release() && {
+  try {
+    batches();
+  } catch (...) {
+    abandon();
+    throw;
+  }
+  Run& run = *std::exchange(run_, nullptr);
+  const auto finish = c10::make_scope_exit([&] { run.stepping_ = false; });
+  // If this throws, the buffer is dropped: it may hold a sum without noise, or be in use by a
+  // collective that timed out.
+  const at::Tensor buffer = std::move(buffer_);
+
+  const Meeting meeting = meet(run, nullptr);
+  meeting.throw_if_failed();
+  require_one_mechanism(run, meeting);
+  run.communicator_.sum_into_own_slice(buffer);
+
+  // From here on the draw is spent, whatever happens.
+  run.has_released_ = true;
+  const std::int64_t step = run.steps_taken_++;
+  const at::Tensor slice = run.communicator_.own_slice(buffer);
+  run.noise_->add_to(slice, {.step = static_cast<std::uint64_t>(step),
+                             .offset = slice.storage_offset(),
+                             .stddev = run.plan().noise_multiplier_at(step) * sensitivity_,
+                             .scale = 1 / static_cast<double>(batch_size(run.plan().sampling()))});
+  run.communicator_.gather_slices(buffer);
+  run.last_release_ = buffer;
+  return {buffer.narrow(0, 0, run.size_), std::move(draw_)};
+}
+
+void OpenStep::abandon() noexcept {
+  if (run_ == nullptr) {
+    return;
+  }
+  Run& run = *std::exchange(run_, nullptr);
+  buffer_.reset();
+  const std::exception_ptr failure = std::current_exception();
+  try {
+    meet(run, failure ? failure : std::make_exception_ptr(Abandoned()));
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // The first error is the one to report. A lost connection fails the next collective too.
+  }
+  run.stepping_ = false;
+}
+
+Meeting OpenStep::meet(Run& run, std::exception_ptr failure) {
+  // Read last, so that a request made during this step ends the run after it.
+  words_[kStopWord] = run.stop_requested_;
+  Meeting meeting = run.communicator_.meet("step", words_, std::move(failure));
+  run.stop_agreed_ = run.stop_agreed_ || any_rank_says(meeting, kStopWord);
+  if (any_rank_says(meeting, kChargedWord)) {
+    run.record_.charged = run.steps_taken_ + 1;
+  }
+  if (any_rank_says(meeting, kVoidsWord)) {
+    run.void_guarantee();
+  }
+  return meeting;
+}
+
+void OpenStep::require_one_mechanism(const Run& run, const Meeting& meeting) const {
+  const auto require_same = [&](StepWord word, std::string_view subject) {
+    if (const auto ranks = meeting.ranks_unlike_first(word); !ranks.empty()) {
+      throw PrivacyError(text(subject, " on ", name_ranks(ranks), " differs from rank 0's, so the ",
+                              "ranks no longer run one mechanism. Nothing was released"));
+    }
+  };
+  require_same(kStepWord, "the step's number");
+  require_same(kSensitivityWord, "the clipping bound");
+  if (weights_ != nullptr && !meeting.ranks_unlike_first(kChecksumWord).empty()) {
+    require_same_weights(weights_->all(), run.world());
+  }
+  require_same(kChecksumWord, "the model");
+
+  std::vector<Tally> tallies;
+  tallies.reserve(meeting.words.size());
+  for (const Words& words : meeting.words) {
+    tallies.push_back({.examples = words[kExamplesWord]});
+  }
+  run.shares_->enforce(draw_, tallies);
+}
+
+}  // namespace shoal::detail
