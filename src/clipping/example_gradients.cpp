@@ -2,11 +2,13 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <mutex>
-#include <unordered_map>
+#include <utility>
 
 #include "src/compat/full_precision.h"
-#include "src/compat/nodes.h"
+#include "src/compat/rewiring.h"
+#include "src/compat/saved_layers.h"
 
 namespace shoal::clipping {
 namespace {
@@ -33,7 +35,7 @@ class Collector {
     }
   }
 
-  void listen(Rewiring& rewiring) {
+  void listen(compat::Rewiring& rewiring) {
     for (const auto& [node, input] : trace_.dead_ends) {
       rewiring.sever(node, input);
     }
@@ -66,13 +68,13 @@ class Collector {
   }
 
   std::vector<Part> finish() {
-    const FullPrecision full_precision;
+    const compat::FullPrecision full_precision;
     for (auto& [cut, rows] : lookups_) {
-      auto& node = dynamic_cast<ops::EmbeddingBackward0&>(*cut->lookup->base.function);
-      const at::Tensor indices = read_saved(node, node.indices_).reshape({1, -1});
+      const auto embedding = compat::saved_embedding(cut->lookup->base.node).value();
+      const at::Tensor indices = embedding.indices.read().reshape({1, -1});
       const auto& [slot, view] = *cut->parameter;
       uses_[slot].push_back({view, lookup_term(indices.expand({examples_, -1}), rows, view.sizes,
-                                               node.padding_idx.expect_int())});
+                                               embedding.padding)});
     }
     replay();
     for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
@@ -83,15 +85,11 @@ class Collector {
 
  private:
   template <typename Receive>
-  Rewiring::Receiver receiver(Receive receive) {
+  compat::Rewiring::Receiver receiver(Receive receive) {
     return [this, receive](const at::Tensor& gradient) {
-      // Autograd's own zeros may have no memory behind them.
-      if (!gradient.defined() || gradient._is_zerotensor()) {
-        return;
-      }
       // Autograd has a thread for each device.
       const std::scoped_lock lock(mutex_);
-      const FullPrecision full_precision;
+      const compat::FullPrecision full_precision;
       receive(gradient.to_dense().resolve_neg());
     };
   }
@@ -117,7 +115,7 @@ class Collector {
       return lookup.first->lookup->base == cut.lookup->base;
     });
     if (found == lookups_.end()) {
-      const at::Tensor rows = at::zeros({examples_, c10::multiply_integers(shape_of(base))},
+      const at::Tensor rows = at::zeros({examples_, c10::multiply_integers(base.shape())},
                                         at::device(table.device()).dtype(wide_type(table)));
       found = lookups_.emplace(found, &cut, rows);
     }
@@ -135,11 +133,11 @@ class Collector {
     for (const auto& [edge, term] : replayed_) {
       roots.push_back(edge);
     }
-    std::vector<Edge> targets;
+    Tensors parameters;
     Tensors gradients;
     for (const std::size_t slot : trace_.replayed_slots) {
       const at::Tensor& parameter = slots_[slot].parameter;
-      targets.push_back(edge_of(parameter));
+      parameters.push_back(parameter);
       gradients.push_back(at::zeros({examples_, parameter.numel()},
                                     at::device(parameter.device()).dtype(wide_type(parameter)))
                               .view(with_examples(parameter.sizes())));
@@ -148,11 +146,11 @@ class Collector {
     for (std::int64_t example = 0; example < examples_; ++example) {
       Tensors seeds;
       for (const auto& [edge, term] : replayed_) {
-        const auto type = edge.function->input_metadata(edge.input_nr).dtype().toScalarType();
-        seeds.push_back(term->dense(example, 1, type == at::kDouble ? type : at::kFloat)
-                            .reshape(shape_of(edge)));
+        const auto type = edge.options().dtype().toScalarType();
+        seeds.push_back(
+            term->dense(example, 1, type == at::kDouble ? type : at::kFloat).reshape(edge.shape()));
       }
-      const Tensors found = gradients_between(roots, seeds, targets);
+      const Tensors found = compat::gradients_from(roots, seeds, parameters);
       for (std::size_t i = 0; i < found.size(); ++i) {
         if (found[i].defined()) {
           gradients[i][example].copy_(found[i].to_dense());
@@ -197,7 +195,7 @@ std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace
   }
   Collector collector(trace, slots, losses.numel());
   {
-    Rewiring rewiring;
+    compat::Rewiring rewiring;
     collector.listen(rewiring);
     rewiring.backward(losses);
   }

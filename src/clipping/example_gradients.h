@@ -4,7 +4,7 @@
 
 #include "src/clipping/graph/trace.h"
 #include "src/clipping/terms/combine.h"
-#include "src/model/slot.h"
+#include "src/clipping/types.h"
 
 namespace shoal::clipping {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "src/compat/autograd.h"
+#include "src/clipping/types.h"
 
 namespace shoal::clipping {
 
@@ -44,20 +44,13 @@ struct Axis {
 
 // One output of a node, whose layout is known, and the node's inputs.
 struct Operation {
-  Node& node;
+  Node node;
   std::int64_t examples;
   Shape output;
   std::int64_t inner;
   // Empty for an input that leads to no trainable parameter.
   std::vector<std::optional<Shape>> inputs;
 
-  template <typename Backward>
-  Backward& as() const {
-    return dynamic_cast<Backward&>(node);
-  }
-  at::Tensor saved(torch::autograd::SavedVariable& variable) const {
-    return read_saved(node, variable);
-  }
   bool needs(std::size_t input) const { return input < inputs.size() && inputs[input]; }
   std::int64_t rank() const { return std::ssize(output); }
 

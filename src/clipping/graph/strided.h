@@ -3,15 +3,11 @@
 // In-place operations on views leave nodes that describe the view by its strides in memory.
 
 #include "src/clipping/graph/operation.h"
+#include "src/compat/saved_views.h"
 
 namespace shoal::clipping {
 
-struct Geometry {
-  at::IntArrayRef sizes;
-  at::IntArrayRef strides;
-  // From the start of the view's base.
-  std::int64_t offset = 0;
-};
+using compat::Geometry;
 
 // The `inner` of the layout of `to`, which lies in the same memory as the operation's output
 // `from`. Refuses unless every element that they have in common keeps its owner.

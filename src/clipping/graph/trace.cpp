@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <ranges>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "src/clipping/graph/strided.h"
-#include "src/compat/nodes.h"
+#include "src/compat/saved_layers.h"
+#include "src/compat/saved_views.h"
+#include "src/compat/tensors.h"
 
 namespace shoal::clipping {
 namespace {
@@ -15,7 +17,7 @@ constexpr std::int64_t kMostReplayedValues = std::int64_t{1} << 28;
 
 // A product of a parameter and something without a gradient looks like a shared value, but that
 // something may be the batch itself.
-bool may_multiply_data(const Node& node) {
+bool may_multiply_data(Node node) {
   // For each product, its first factor among the node's inputs.
   static const std::unordered_map<std::string, std::size_t> products{
       {"AddbmmBackward0", 1},  {"AddmmBackward0", 1}, {"AddmvBackward0", 1},
@@ -23,8 +25,8 @@ bool may_multiply_data(const Node& node) {
       {"DotBackward0", 0},     {"MmBackward0", 0},    {"MkldnnRnnLayerBackward0", 0},
       {"MvBackward0", 0}};
   const auto product = products.find(node.name());
-  return product != products.end() && !(node.next_edge(product->second).is_valid() &&
-                                        node.next_edge(product->second + 1).is_valid());
+  return product != products.end() &&
+         !(node.input(product->second).node && node.input(product->second + 1).node);
 }
 
 Layouts layouts_of_all_inputs(const Rule& rule, const Operation& operation) {
@@ -37,18 +39,19 @@ class Tracer {
  public:
   Tracer(const at::Tensor& losses, const Slots& slots) : slots_(slots), examples_(losses.numel()) {
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-      slot_of_leaf_.emplace(slots[slot].parameter.unsafeGetTensorImpl(), slot);
+      slot_of_leaf_.emplace(compat::identity_of(slots[slot].parameter), slot);
     }
-    const Edge root = edge_of(losses);
-    const auto nodes = nodes_below(root.function);
-    for (const auto& node : nodes) {
-      mark_if_live(*node);
+    trace_.graph = compat::Graph(losses);
+    const Edge root = trace_.graph.root();
+    const auto& nodes = trace_.graph.nodes();
+    for (const Node node : nodes) {
+      mark_if_live(node);
     }
     if (!is_live(root)) {
       return;
     }
     assign(root, {Layout::owned, 1});
-    for (const auto& node : std::views::reverse(nodes)) {
+    for (const Node node : std::views::reverse(nodes)) {
       visit(node);
     }
     if (replayed_values_ * examples_ > kMostReplayedValues) {
@@ -67,19 +70,27 @@ class Tracer {
     bool replayed = false;
   };
 
-  std::optional<std::size_t> slot_of(const Node& node) const {
-    const at::Tensor leaf = leaf_of(node);
-    const auto found = slot_of_leaf_.find(leaf.unsafeGetTensorImpl());
+  std::optional<std::size_t> slot_of(Node node) const {
+    const at::Tensor leaf = node.leaf();
+    const auto found = slot_of_leaf_.find(compat::identity_of(leaf));
     return found == slot_of_leaf_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  bool is_live(const Edge& edge) const { return live_.contains(edge.function.get()); }
+  bool is_live(const Edge& edge) const { return live_.contains(edge.node); }
+
+  bool has_live_input(Node node) const {
+    for (std::size_t input = 0, count = node.input_count(); input < count; ++input) {
+      if (is_live(node.input(input))) {
+        return true;
+      }
+    }
+    return false;
+  }
 
   // A custom function is live whatever its inputs, as it may reach parameters by itself.
-  void mark_if_live(const Node& node) {
-    if (std::ranges::any_of(node.next_edges(), [&](const Edge& edge) { return is_live(edge); }) ||
-        slot_of(node) || !is_builtin(node)) {
-      live_[&node].layouts.resize(node.num_inputs());
+  void mark_if_live(Node node) {
+    if (has_live_input(node) || slot_of(node) || !node.is_builtin()) {
+      live_[node].layouts.resize(node.output_count());
     }
   }
 
@@ -87,16 +98,16 @@ class Tracer {
     if (layout.kind == Layout::broadcast) {
       layout.kind = Layout::shared;
     }
-    auto& known = live_.at(edge.function.get()).layouts[edge.input_nr];
+    auto& known = live_.at(edge.node).layouts[edge.output];
     if (known && *known != layout) {
-      throw Unsupported("the result of " + edge.function->name() +
+      throw Unsupported("the result of " + edge.node.name() +
                         " is used with the examples in two different places");
     }
     known = layout;
   }
 
-  void visit(const NodePtr& node) {
-    const auto found = live_.find(node.get());
+  void visit(Node node) {
+    const auto found = live_.find(node);
     if (found == live_.end()) {
       return;
     }
@@ -110,23 +121,23 @@ class Tracer {
     if (!owned && !shared) {
       return;
     }
-    if (has_gradient_hooks(*node)) {
-      throw Unsupported(node->name() + " has a gradient hook");
+    if (node.has_gradient_hooks()) {
+      throw Unsupported(node.name() + " has a gradient hook");
     }
     if (owned && shared) {
-      throw Unsupported(node->name() + " has both per-example and shared results");
+      throw Unsupported(node.name() + " has both per-example and shared results");
     }
     if (shared) {
-      visit_shared(*node, known.replayed);
-    } else if (const auto slot = slot_of(*node)) {
+      visit_shared(node, known.replayed);
+    } else if (const auto slot = slot_of(node)) {
       throw Unsupported("parameter '" + slots_[*slot].name + "' has a row for each example");
     } else {
       visit_owned(node, known);
     }
   }
 
-  void visit_shared(const Node& node, bool replayed) {
-    if (!is_builtin(node) || may_multiply_data(node)) {
+  void visit_shared(Node node, bool replayed) {
+    if (!node.is_builtin() || may_multiply_data(node)) {
       throw Unsupported(node.name() +
                         " makes a value that all examples share from what may be data");
     }
@@ -134,26 +145,27 @@ class Tracer {
       trace_.replayed_slots.push_back(*slot);
       replayed_values_ += slots_[*slot].parameter.numel();
     }
-    for (const Edge& edge : node.next_edges()) {
+    for (std::size_t input = 0, count = node.input_count(); input < count; ++input) {
+      const Edge edge = node.input(input);
       if (!is_live(edge)) {
         continue;
       }
       assign(edge, {Layout::shared});
-      live_.at(edge.function.get()).replayed |= replayed;
+      live_.at(edge.node).replayed |= replayed;
     }
   }
 
-  void visit_owned(const NodePtr& node, const Known& known) {
-    std::vector<std::optional<Shape>> inputs(node->num_outputs());
+  void visit_owned(Node node, const Known& known) {
+    std::vector<std::optional<Shape>> inputs(node.input_count());
     for (std::size_t input = 0; input < inputs.size(); ++input) {
-      const Edge& edge = node->next_edge(input);
+      const Edge edge = node.input(input);
       if (is_live(edge)) {
-        inputs[input] = shape_of(edge);
+        inputs[input] = edge.shape();
       }
       if (inputs[input] && c10::multiply_integers(*inputs[input]) == 0) {
         inputs[input].reset();
       }
-      if (edge.is_valid() && !inputs[input]) {
+      if (edge.node && !inputs[input]) {
         trace_.dead_ends.emplace_back(node, input);
       }
     }
@@ -161,9 +173,9 @@ class Tracer {
       if (!known.layouts[output]) {
         continue;
       }
-      Operation operation{*node, examples_, shape_of(Edge(node, output)),
+      Operation operation{node, examples_, node.output(output).shape(),
                           known.layouts[output]->inner, inputs};
-      if (auto* in_place = dynamic_cast<torch::autograd::CopySlices*>(node.get())) {
+      if (const auto in_place = compat::saved_in_place(node)) {
         visit_in_place(node, *in_place, operation);
       } else {
         const auto rule = find_rule(operation);
@@ -176,16 +188,13 @@ class Tracer {
     }
   }
 
-  void visit_in_place(const NodePtr& node, const torch::autograd::CopySlices& copy,
-                      const Operation& on_base) {
-    if (copy.view_fn || !copy.fn) {
+  void visit_in_place(Node node, const compat::SavedInPlace& in_place, const Operation& on_base) {
+    if (!in_place.operation) {
       on_base.refuse("works on a view that strides do not describe");
     }
-    const std::int64_t inner =
-        inner_in_same_memory(on_base, {copy.base.sizes(), copy.base.strides()},
-                             {copy.view.sizes(), copy.view.strides(),
-                              copy.view.storage_offset() - copy.base.storage_offset()});
-    Operation on_view{*copy.fn, examples_, Shape(copy.view.sizes()), inner, on_base.inputs};
+    const std::int64_t inner = inner_in_same_memory(on_base, in_place.base, in_place.view);
+    Operation on_view{in_place.operation, examples_, Shape(in_place.view.sizes), inner,
+                      on_base.inputs};
     on_view.inputs[0] = on_view.output;
     const auto rule = find_rule(on_view);
     Layouts layouts = layouts_of_all_inputs(*rule, on_view);
@@ -220,7 +229,7 @@ class Tracer {
       if (layout.kind == Layout::shared && !site.rule->gradients) {
         operation.refuse("has no rule for an input that all examples share");
       }
-      const Edge& edge = site.node->next_edge(input);
+      const Edge edge = site.node.input(input);
       assign(edge, layout);
       if (layout.kind != Layout::owned) {
         site.cuts.push_back(cut_at(input, layout.kind, edge));
@@ -229,7 +238,7 @@ class Tracer {
     if (site.cuts.empty()) {
       return;
     }
-    const auto& result = site.node->input_metadata(0);
+    const at::TensorOptions result = site.node.output(0).options();
     if (result.layout() != at::kStrided || result.device() != slots_[0].parameter.device() ||
         at::isComplexType(result.dtype().toScalarType())) {
       operation.refuse("has a result that is sparse, complex or on another device");
@@ -238,31 +247,31 @@ class Tracer {
   }
 
   std::optional<SlotView> parameter_behind(const ViewOfEdge& source) const {
-    const auto slot = slot_of(*source.base.function);
+    const auto slot = slot_of(source.base.node);
     return slot ? std::optional(SlotView{*slot, source.view}) : std::nullopt;
   }
 
   Cut cut_at(std::size_t input, Layout::Kind kind, const Edge& edge) {
     const ViewOfEdge source = follow_views(edge);
     Cut cut{input, kind, edge, parameter_behind(source)};
-    const auto* embedding = dynamic_cast<ops::EmbeddingBackward0*>(source.base.function.get());
-    if (embedding != nullptr && !embedding->scale_grad_by_freq) {
-      cut.parameter = parameter_behind(follow_views(embedding->next_edge(0)));
+    const auto embedding = compat::saved_embedding(source.base.node);
+    if (embedding && !embedding->scales_by_frequency) {
+      cut.parameter = parameter_behind(follow_views(source.base.node.input(0)));
       if (cut.parameter) {
         cut.lookup = source;
       }
     }
     if (!cut.parameter) {
-      live_.at(edge.function.get()).replayed = true;
+      live_.at(edge.node).replayed = true;
     }
     return cut;
   }
 
   const Slots& slots_;
   std::int64_t examples_;
-  std::unordered_map<const c10::TensorImpl*, std::size_t> slot_of_leaf_;
+  std::unordered_map<const void*, std::size_t> slot_of_leaf_;
   // The nodes that lead to a trainable parameter.
-  std::unordered_map<const Node*, Known> live_;
+  std::unordered_map<Node, Known, Node::Hash> live_;
   std::int64_t replayed_values_ = 0;
   Trace trace_;
 };

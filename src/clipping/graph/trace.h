@@ -1,12 +1,11 @@
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
 #include "src/clipping/graph/operation.h"
 #include "src/clipping/graph/view.h"
 #include "src/clipping/rules/rule.h"
-#include "src/model/slot.h"
+#include "src/clipping/types.h"
 
 namespace shoal::clipping {
 
@@ -31,16 +30,18 @@ struct Cut {
 
 // A node with cuts. For an in-place operation on a view, `operation` is the one inside it.
 struct Site {
-  NodePtr node;
+  Node node;
   Operation operation;
   std::shared_ptr<const Rule> rule;
   std::vector<Cut> cuts;
 };
 
 struct Trace {
+  // Keeps the nodes and edges below valid.
+  compat::Graph graph;
   std::vector<Site> sites;
   // Inputs that lead to no trainable parameter.
-  std::vector<std::pair<NodePtr, std::size_t>> dead_ends;
+  std::vector<std::pair<Node, std::size_t>> dead_ends;
   // The slots behind cuts that are replayed.
   std::vector<std::size_t> replayed_slots;
   bool has_user_rule = false;

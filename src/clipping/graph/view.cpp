@@ -1,14 +1,13 @@
 #include "src/clipping/graph/view.h"
 
 #include <ATen/ATen.h>
-#include <ATen/TensorUtils.h>
 #include <c10/util/strides.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "src/clipping/graph/operation.h"
-#include "src/compat/nodes.h"
+#include "src/compat/strides.h"
 
 namespace shoal::clipping {
 namespace {
@@ -29,27 +28,19 @@ View sliced(View view, std::int64_t dim, std::int64_t start, std::int64_t step,
   return view;
 }
 
-bool only_reshapes(const Node& node) {
-  return is_builtin(node) && reshaping_nodes().contains(node.name());
+bool only_reshapes(Node node) {
+  return node.is_builtin() && reshaping_nodes().contains(node.name());
 }
 
-bool may_be_view(const Node& node) {
-  const auto& type = typeid(node);
-  return only_reshapes(node) || dimension_order(node, 0) || split_dimension(node) ||
-         type == typeid(ops::SliceBackward0) || type == typeid(ops::SelectBackward0);
-}
-
-template <typename... Splits>
-std::optional<std::int64_t> dimension_of_any(const Node& node) {
-  std::optional<std::int64_t> dim;
-  ((typeid(node) == typeid(Splits) && (dim = static_cast<const Splits&>(node).dim)), ...);
-  return dim;
+bool may_be_view(Node node) {
+  return only_reshapes(node) || dimension_order(node, 0) || compat::split_dim(node) ||
+         compat::saved_slice(node) || compat::saved_select(node);
 }
 
 // The output that `edge` stands for, given the node's input as a view; nothing if it is no view.
 std::optional<View> view_after(const Edge& edge, View view) {
-  Node& node = *edge.function;
-  const Shape shape = shape_of(edge);
+  const Node node = edge.node;
+  const Shape shape = edge.shape();
   const std::int64_t rank = std::ssize(view.sizes);
   if (only_reshapes(node)) {
     return view.reshaped(shape);
@@ -62,21 +53,21 @@ std::optional<View> view_after(const Edge& edge, View view) {
     }
     return permuted;
   }
-  if (const auto* slice = dynamic_cast<ops::SliceBackward0*>(&node)) {
+  if (const auto slice = compat::saved_slice(node)) {
     const std::int64_t dim = wrap_dim(slice->dim, rank);
-    return sliced(view, dim, slice_start(*slice), slice->step.expect_int(), shape);
+    return sliced(view, dim, slice_start(*slice), slice->step, shape);
   }
-  if (const auto* select = dynamic_cast<ops::SelectBackward0*>(&node)) {
+  if (const auto select = compat::saved_select(node)) {
     const std::int64_t dim = wrap_dim(select->dim, rank);
-    view.offset += wrap_dim(select->index.expect_int(), view.sizes[dim]) * view.strides[dim];
+    view.offset += wrap_dim(select->index, view.sizes[dim]) * view.strides[dim];
     view.sizes[dim] = 1;
     return view.reshaped(shape);
   }
-  if (const auto split = split_dimension(node)) {
+  if (const auto split = compat::split_dim(node)) {
     const std::int64_t dim = wrap_dim(*split, rank);
     std::int64_t start = 0;
-    for (std::uint32_t part = 0; part < edge.input_nr; ++part) {
-      start += shape_of(Edge(edge.function, part))[dim];
+    for (std::uint32_t part = 0; part < edge.output; ++part) {
+      start += node.output(part).shape()[dim];
     }
     return sliced(view, dim, start, 1, shape);
   }
@@ -91,7 +82,7 @@ View View::whole(at::IntArrayRef shape) {
 
 std::optional<View> View::reshaped(at::IntArrayRef shape) const {
   const Shape new_sizes(shape);
-  const auto new_strides = at::detail::computeStride(sizes, strides, new_sizes);
+  const auto new_strides = compat::strides_as_view(sizes, strides, new_sizes);
   if (!new_strides) {
     return std::nullopt;
   }
@@ -129,55 +120,38 @@ const std::unordered_set<std::string>& reshaping_nodes() {
   return names;
 }
 
-std::optional<Shape> dimension_order(const Node& node, std::int64_t rank) {
+std::optional<Shape> dimension_order(Node node, std::int64_t rank) {
   Shape order(rank);
   std::iota(order.begin(), order.end(), 0);
-  const auto swapped = [&](std::int64_t first, std::int64_t second) {
+  if (const auto swapped = compat::transposed_dims(node)) {
     if (rank > 1) {
-      std::swap(order[wrap_dim(first, rank)], order[wrap_dim(second, rank)]);
+      std::swap(order[wrap_dim(swapped->first, rank)], order[wrap_dim(swapped->second, rank)]);
     }
     return order;
-  };
-  if (typeid(node) == typeid(ops::TBackward0) || typeid(node) == typeid(ops::TBackward1)) {
-    return swapped(0, 1);
   }
-  if (const auto* transpose = dynamic_cast<const ops::TransposeBackward0*>(&node)) {
-    return swapped(transpose->dim0, transpose->dim1);
-  }
-  if (const auto* transpose = dynamic_cast<const ops::TransposeBackward1*>(&node)) {
-    return swapped(transpose->dim0, transpose->dim1);
-  }
-  if (const auto* permute = dynamic_cast<const ops::PermuteBackward0*>(&node)) {
+  if (const auto dims = compat::permuted_dims(node)) {
     for (std::int64_t dim = 0; dim < rank; ++dim) {
-      order[dim] = wrap_dim(permute->dims[dim], rank);
+      order[dim] = wrap_dim((*dims)[dim], rank);
     }
     return order;
   }
   return std::nullopt;
 }
 
-std::optional<std::int64_t> split_dimension(const Node& node) {
-  return dimension_of_any<ops::SplitBackward0, ops::SplitWithSizesBackward0,
-                          ops::UnsafeSplitBackward0, ops::UnsafeSplitWithSizesBackward0>(node);
-}
-
-std::int64_t slice_start(const Node& node) {
-  const auto& slice = dynamic_cast<const ops::SliceBackward0&>(node);
-  const auto& sizes = slice.self_sym_sizes;
-  const std::int64_t size = sizes[wrap_dim(slice.dim, std::ssize(sizes))].expect_int();
-  const std::int64_t start = slice.start ? slice.start->expect_int() : 0;
-  return std::clamp<std::int64_t>(wrap_dim(start, size), 0, size);
+std::int64_t slice_start(const compat::SavedSlice& slice) {
+  const std::int64_t size = slice.input_sizes[wrap_dim(slice.dim, std::ssize(slice.input_sizes))];
+  return std::clamp<std::int64_t>(wrap_dim(slice.start, size), 0, size);
 }
 
 ViewOfEdge follow_views(const Edge& edge) {
-  const Node& node = *edge.function;
-  if (may_be_view(node) && node.next_edge(0).is_valid()) {
-    const ViewOfEdge below = follow_views(node.next_edge(0));
+  const Node node = edge.node;
+  if (may_be_view(node) && node.input(0).node) {
+    const ViewOfEdge below = follow_views(node.input(0));
     if (auto view = view_after(edge, below.view)) {
       return {below.base, std::move(*view)};
     }
   }
-  return {edge, View::whole(shape_of(edge))};
+  return {edge, View::whole(edge.shape())};
 }
 
 }  // namespace shoal::clipping

@@ -4,7 +4,8 @@
 #include <string>
 #include <unordered_set>
 
-#include "src/compat/autograd.h"
+#include "src/clipping/types.h"
+#include "src/compat/saved_views.h"
 
 namespace shoal::clipping {
 
@@ -39,10 +40,8 @@ ViewOfEdge follow_views(const Edge& edge);
 // The names of the nodes that keep every element, and their row-major order.
 const std::unordered_set<std::string>& reshaping_nodes();
 // For a transposition or permutation: the input dimension of each output dimension.
-std::optional<Shape> dimension_order(const Node& node, std::int64_t rank);
-// For a node that splits a tensor: the dimension, which may count from the end.
-std::optional<std::int64_t> split_dimension(const Node& node);
-// The first row that a SliceBackward0 took.
-std::int64_t slice_start(const Node& node);
+std::optional<Shape> dimension_order(Node node, std::int64_t rank);
+// The first row that the slice took.
+std::int64_t slice_start(const compat::SavedSlice& slice);
 
 }  // namespace shoal::clipping

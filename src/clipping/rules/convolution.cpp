@@ -2,7 +2,7 @@
 
 #include "src/clipping/terms/convolution.h"
 #include "src/clipping/rules/rule.h"
-#include "src/compat/nodes.h"
+#include "src/compat/saved_layers.h"
 
 namespace shoal::clipping {
 namespace {
@@ -13,27 +13,26 @@ Layouts convolution_layouts(const Operation& operation) {
 }
 
 Terms convolution_gradients(const Operation& operation, const at::Tensor& gradient) {
-  auto& node = operation.as<ops::ConvolutionBackward0>();
+  const auto saved = compat::saved_convolution(operation.node);
   const std::int64_t spatial = operation.rank() - 2;
   // One value may stand for all dimensions.
-  const auto for_each_dim = [&](const std::vector<c10::SymInt>& values) {
-    return values.size() == 1 ? Shape(spatial, values[0].expect_int())
-                              : Shape(C10_AS_INTARRAYREF_SLOW(values));
+  const auto for_each_dim = [&](at::IntArrayRef values) {
+    return values.size() == 1 ? Shape(spatial, values[0]) : Shape(values);
   };
   Terms terms(3);
   if (operation.needs(1)) {
-    at::Tensor images = operation.by_example(operation.saved(node.input_), 0);
+    at::Tensor images = operation.by_example(saved.input.read(), 0);
     at::Tensor responses = operation.by_example(gradient, 0);
     // A transposed convolution is the gradient of an ordinary one, with these two exchanged.
-    if (node.transposed) {
+    if (saved.transposed) {
       std::swap(images, responses);
     }
     terms[1] = convolution_term(images, responses,
                                 {.weight = *operation.inputs[1],
-                                 .stride = for_each_dim(node.stride),
-                                 .padding = for_each_dim(node.padding),
-                                 .dilation = for_each_dim(node.dilation),
-                                 .groups = node.groups.expect_int()});
+                                 .stride = for_each_dim(saved.stride),
+                                 .padding = for_each_dim(saved.padding),
+                                 .dilation = for_each_dim(saved.dilation),
+                                 .groups = saved.groups});
   }
   if (operation.needs(2)) {
     terms[2] = dense_term(operation.fold_to_channels(gradient));

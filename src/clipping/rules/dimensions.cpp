@@ -3,26 +3,13 @@
 #include <algorithm>
 
 #include "src/clipping/rules/rule.h"
-#include "src/compat/nodes.h"
+#include "src/compat/saved_dims.h"
 
 namespace shoal::clipping {
 namespace {
 
-// An empty list stands for every dimension.
-Shape named_dims(std::int64_t dim) {
-  return {dim};
-}
-Shape named_dims(const std::vector<std::int64_t>& dims) {
-  return {dims.begin(), dims.end()};
-}
-Shape named_dims(const std::vector<c10::SymInt>& dims) {
-  return Shape(C10_AS_INTARRAYREF_SLOW(dims));
-}
-Shape named_dims(const c10::OptionalArray<std::int64_t>& dims) {
-  return dims.list ? named_dims(*dims.list) : Shape();
-}
-
-// The output has the input's dimensions, or lacks those that were worked along.
+// The output has the input's dimensions, or lacks those that were worked along. An empty list
+// stands for every dimension.
 Layouts layouts_beside(const Operation& operation, const Shape& dims) {
   operation.refuse_if_mixing(dims.empty());
   const std::int64_t rank =
@@ -40,63 +27,31 @@ Layouts layouts_beside(const Operation& operation, const Shape& dims) {
   return operation.all_along(dim);
 }
 
-template <typename Backward>
-Layouts beside_its_dims(const Operation& operation) {
-  const auto& node = operation.as<Backward>();
-  if constexpr (requires { node.dims; }) {
-    return layouts_beside(operation, named_dims(node.dims));
-  } else {
-    return layouts_beside(operation, named_dims(node.dim));
-  }
+Rule beside_its_dims(compat::DimsReader read_dims) {
+  return {[read_dims](const Operation& operation) {
+    return layouts_beside(operation, read_dims(operation.node));
+  }};
 }
 
 }  // namespace
 
 void add_dimension_rules(RuleTable& table) {
-#define SHOAL_ADD_RULE(Backward) table.add({#Backward}, {beside_its_dims<ops::Backward>})
-  SHOAL_ADD_RULE(AmaxBackward0);
-  SHOAL_ADD_RULE(AminBackward0);
-  SHOAL_ADD_RULE(CummaxBackward0);
-  SHOAL_ADD_RULE(CumminBackward0);
-  SHOAL_ADD_RULE(CumprodBackward0);
-  SHOAL_ADD_RULE(CumsumBackward0);
-  SHOAL_ADD_RULE(FftC2CBackward0);
-  SHOAL_ADD_RULE(FftC2RBackward0);
-  SHOAL_ADD_RULE(FftR2CBackward0);
-  SHOAL_ADD_RULE(FlipBackward0);
-  SHOAL_ADD_RULE(GatherBackward0);
-  SHOAL_ADD_RULE(GluBackward0);
-  SHOAL_ADD_RULE(IndexAddBackward0);
-  SHOAL_ADD_RULE(IndexCopyBackward0);
-  SHOAL_ADD_RULE(KthvalueBackward0);
-  SHOAL_ADD_RULE(LinalgVectorNormBackward0);
-  SHOAL_ADD_RULE(LogSoftmaxBackward0);
-  SHOAL_ADD_RULE(LogcumsumexpBackward0);
-  SHOAL_ADD_RULE(LogsumexpBackward0);
-  SHOAL_ADD_RULE(MaxBackward0);
-  SHOAL_ADD_RULE(MeanBackward1);
-  SHOAL_ADD_RULE(MedianBackward1);
-  SHOAL_ADD_RULE(MinBackward0);
-  SHOAL_ADD_RULE(NansumBackward0);
-  SHOAL_ADD_RULE(NormBackward1);
-  SHOAL_ADD_RULE(NormBackward3);
-  SHOAL_ADD_RULE(ProdBackward1);
-  SHOAL_ADD_RULE(RollBackward0);
-  SHOAL_ADD_RULE(SafeSoftmaxBackward0);
-  SHOAL_ADD_RULE(ScatterAddBackward0);
-  SHOAL_ADD_RULE(ScatterBackward0);
-  SHOAL_ADD_RULE(ScatterBackward1);
-  SHOAL_ADD_RULE(SliceScatterBackward0);
-  SHOAL_ADD_RULE(SoftmaxBackward0);
-  SHOAL_ADD_RULE(SortBackward0);
-  SHOAL_ADD_RULE(SortBackward1);
-  SHOAL_ADD_RULE(StdBackward0);
-  SHOAL_ADD_RULE(StdMeanBackward0);
-  SHOAL_ADD_RULE(SumBackward1);
-  SHOAL_ADD_RULE(TopkBackward0);
-  SHOAL_ADD_RULE(VarBackward0);
-  SHOAL_ADD_RULE(VarMeanBackward0);
-#undef SHOAL_ADD_RULE
+  // clang-format off
+  const auto names = {
+      "AmaxBackward0", "AminBackward0", "CummaxBackward0", "CumminBackward0", "CumprodBackward0",
+      "CumsumBackward0", "FftC2CBackward0", "FftC2RBackward0", "FftR2CBackward0", "FlipBackward0",
+      "GatherBackward0", "GluBackward0", "IndexAddBackward0", "IndexCopyBackward0",
+      "KthvalueBackward0", "LinalgVectorNormBackward0", "LogSoftmaxBackward0",
+      "LogcumsumexpBackward0", "LogsumexpBackward0", "MaxBackward0", "MeanBackward1",
+      "MedianBackward1", "MinBackward0", "NansumBackward0", "NormBackward1", "NormBackward3",
+      "ProdBackward1", "RollBackward0", "SafeSoftmaxBackward0", "ScatterAddBackward0",
+      "ScatterBackward0", "ScatterBackward1", "SliceScatterBackward0", "SoftmaxBackward0",
+      "SortBackward0", "SortBackward1", "StdBackward0", "StdMeanBackward0", "SumBackward1",
+      "TopkBackward0", "VarBackward0", "VarMeanBackward0"};
+  // clang-format on
+  for (const char* name : names) {
+    table.add({name}, beside_its_dims(compat::dims_reader(name)));
+  }
 }
 
 }  // namespace shoal::clipping

@@ -43,7 +43,7 @@ void add_elementwise_rules(RuleTable& table) {
       "ClampMinBackward0", "ClampMinBackward1", "FillBackward0", "FillBackward2", "FmaxBackward0",
       "FminBackward0", "MaskedFillBackward0", "MaximumBackward0", "MinimumBackward0",
       "NativeDropoutBackward0", "TrilBackward0", "TriuBackward0", "WhereBackward0", "ZeroBackward0",
-      "torch::autograd::CopyBackwards",
+      compat::kCopyNodeName,
       // Activations
       "CeluBackward0", "CeluBackward1", "EluBackward0", "EluBackward1", "GeluBackward0",
       "HardshrinkBackward0", "HardsigmoidBackward0", "HardswishBackward0", "HardtanhBackward0",

@@ -7,21 +7,21 @@
 
 #include "src/clipping/graph/view.h"
 #include "src/clipping/rules/rule.h"
-#include "src/compat/nodes.h"
+#include "src/compat/saved_layers.h"
 
 namespace shoal::clipping {
 namespace {
 
 // One for each leading dimension of the input; undefined where all of it is taken.
 Tensors picked_indices(const Operation& operation) {
-  if (auto* select = dynamic_cast<ops::IndexSelectBackward0*>(&operation.node)) {
+  if (const auto select = compat::saved_index_select(operation.node)) {
     Tensors indices(wrap_dim(select->dim, operation.rank()));
-    indices.push_back(operation.saved(select->index_).reshape({-1}));
+    indices.push_back(select->index.read().reshape({-1}));
     return indices;
   }
   Tensors indices;
-  for (auto& saved : operation.as<ops::IndexBackward0>().indices_) {
-    indices.push_back(operation.saved(saved));
+  for (const auto& saved : compat::saved_indices(operation.node)) {
+    indices.push_back(saved.read());
     const at::Tensor& index = indices.back();
     if (index.defined() && index.scalar_type() != at::kLong && index.scalar_type() != at::kInt) {
       operation.refuse("picks rows by a mask");
@@ -66,8 +66,7 @@ Layouts picked_layout(const Operation& operation) {
   if (sources[axis.dim] >= 0) {
     return {operation.along(0, sources[axis.dim])};
   }
-  if (picked == Shape{0} &&
-      leaf_of(*follow_views(operation.node.next_edge(0)).base.function).defined()) {
+  if (picked == Shape{0} && follow_views(operation.node.input(0)).base.node.leaf().defined()) {
     return {{Layout::shared}};
   }
   for (const std::int64_t dim : picked) {
@@ -96,16 +95,15 @@ Terms picked_gradients(const Operation& operation, const at::Tensor& gradient) {
 
 Layouts embedding_layout(const Operation& operation) {
   operation.require_other_than(-1);
-  if (operation.as<ops::EmbeddingBackward0>().scale_grad_by_freq) {
+  if (compat::saved_embedding(operation.node).value().scales_by_frequency) {
     operation.refuse("scales its gradient by counts over the batch");
   }
   return {{Layout::shared}};
 }
 
 Terms embedding_gradients(const Operation& operation, const at::Tensor& gradient) {
-  auto& node = operation.as<ops::EmbeddingBackward0>();
-  return looked_up_gradients(operation, operation.saved(node.indices_), gradient,
-                             node.padding_idx.expect_int());
+  const auto saved = compat::saved_embedding(operation.node).value();
+  return looked_up_gradients(operation, saved.indices.read(), gradient, saved.padding);
 }
 
 }  // namespace

@@ -3,21 +3,20 @@
 
 #include "src/clipping/graph/view.h"
 #include "src/clipping/rules/rule.h"
-#include "src/compat/nodes.h"
+#include "src/compat/saved_views.h"
 
 namespace shoal::clipping {
 namespace {
 
 Layouts concatenated_layouts(const Operation& operation) {
-  const auto& node = operation.as<ops::CatBackward0>();
   const Axis axis = operation.axis();
-  if (wrap_dim(node.dim, operation.rank()) == axis.dim) {
-    for (const auto& sizes : node.tensors_args_sizes_symint) {
+  if (wrap_dim(compat::concatenated_dim(operation.node), operation.rank()) == axis.dim) {
+    for (const Shape& sizes : compat::concatenated_shapes(operation.node)) {
       // A one-dimensional empty tensor may be joined to any other.
       if (std::ssize(sizes) != operation.rank()) {
         continue;
       }
-      operation.refuse_if_mixing(sizes[axis.dim].expect_int() % operation.period() != 0);
+      operation.refuse_if_mixing(sizes[axis.dim] % operation.period() != 0);
     }
   }
   Layouts layouts;
@@ -28,7 +27,7 @@ Layouts concatenated_layouts(const Operation& operation) {
 }
 
 Layouts stacked_layouts(const Operation& operation) {
-  const std::int64_t stacked = wrap_dim(operation.as<ops::StackBackward0>().dim, operation.rank());
+  const std::int64_t stacked = wrap_dim(compat::stacked_dim(operation.node), operation.rank());
   operation.require_other_than(stacked);
   const std::int64_t dim = operation.axis().dim;
   return operation.all_along(dim > stacked ? dim - 1 : dim);
@@ -36,9 +35,9 @@ Layouts stacked_layouts(const Operation& operation) {
 
 Layouts split_layout(const Operation& operation) {
   const Axis axis = operation.axis();
-  if (wrap_dim(*split_dimension(operation.node), operation.rank()) == axis.dim) {
-    for (std::uint32_t part = 0; part < operation.node.num_inputs(); ++part) {
-      const Shape shape = shape_of(Edge(operation.node.getptr(), part));
+  if (wrap_dim(compat::split_dim(operation.node).value(), operation.rank()) == axis.dim) {
+    for (std::uint32_t part = 0; part < operation.node.output_count(); ++part) {
+      const Shape shape = operation.node.output(part).shape();
       operation.refuse_if_mixing(shape[axis.dim] % operation.period() != 0);
     }
   }
@@ -46,29 +45,35 @@ Layouts split_layout(const Operation& operation) {
 }
 
 Layouts sliced_layout(const Operation& operation) {
-  const auto& node = operation.as<ops::SliceBackward0>();
+  const auto slice = compat::saved_slice(operation.node).value();
   Axis axis = operation.axis();
-  if (wrap_dim(node.dim, operation.rank()) == axis.dim) {
-    const std::int64_t step = node.step.expect_int();
-    axis.run *= step;
-    operation.refuse_if_mixing(slice_start(node) % (axis.run * operation.examples) >= step);
+  if (wrap_dim(slice.dim, operation.rank()) == axis.dim) {
+    axis.run *= slice.step;
+    operation.refuse_if_mixing(slice_start(slice) % (axis.run * operation.examples) >= slice.step);
   }
   return {operation.along(0, axis)};
 }
 
-template <typename Backward>
-Layouts selected_layout(const Operation& operation) {
-  const std::int64_t removed = wrap_dim(operation.as<Backward>().dim, operation.rank() + 1);
+// The output is the input without dimension `given`, which may count from the end.
+Layouts layout_without(const Operation& operation, std::int64_t given) {
+  const std::int64_t removed = wrap_dim(given, operation.rank() + 1);
   const std::int64_t dim = operation.axis().dim;
   return {operation.along(0, dim >= removed ? dim + 1 : dim)};
 }
 
+Layouts selected_layout(const Operation& operation) {
+  return layout_without(operation, compat::saved_select(operation.node).value().dim);
+}
+
+Layouts unbound_layout(const Operation& operation) {
+  return layout_without(operation, compat::unbound_dim(operation.node));
+}
+
 Layouts padded_layout(const Operation& operation) {
-  const auto& pad = operation.as<ops::ConstantPadNdBackward0>().pad;
+  const at::IntArrayRef pad = compat::padding_widths(operation.node);
   const Axis axis = operation.axis();
   const std::int64_t before = 2 * (operation.rank() - 1 - axis.dim);
-  operation.refuse_if_mixing(before < std::ssize(pad) &&
-                             pad[before].expect_int() % operation.period() != 0);
+  operation.refuse_if_mixing(before < std::ssize(pad) && pad[before] % operation.period() != 0);
   return {operation.along(0, axis)};
 }
 
@@ -81,8 +86,8 @@ void add_joining_rules(RuleTable& table) {
              "UnsafeSplitWithSizesBackward0"},
             {split_layout});
   table.add({"SliceBackward0"}, {sliced_layout});
-  table.add({"SelectBackward0"}, {selected_layout<ops::SelectBackward0>});
-  table.add({"UnbindBackward0"}, {selected_layout<ops::UnbindBackward0>});
+  table.add({"SelectBackward0"}, {selected_layout});
+  table.add({"UnbindBackward0"}, {unbound_layout});
   table.add({"ConstantPadNdBackward0"}, {padded_layout});
 }
 

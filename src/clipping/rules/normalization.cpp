@@ -5,30 +5,29 @@
 
 #include "src/clipping/backends/cpu/tensors.h"
 #include "src/clipping/rules/rule.h"
-#include "src/compat/nodes.h"
+#include "src/compat/saved_layers.h"
 
 namespace shoal::clipping {
 namespace {
 
-template <typename Backward>
+template <auto read_saved>
 Layouts trailing_norm_layouts(const Operation& operation) {
   const std::int64_t dim = operation.axis().dim;
-  const auto& normalized = operation.as<Backward>().normalized_shape;
-  operation.refuse_if_mixing(dim >= operation.rank() - std::ssize(normalized));
+  operation.refuse_if_mixing(dim >= operation.rank() - read_saved(operation.node).normalized_rank);
   return {operation.along(0, dim)};
 }
 
 // One pass where LibTorch's operations take five.
 Terms fused_layer_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
-  auto& node = operation.as<ops::NativeLayerNormBackward0>();
+  const auto saved = compat::saved_layer_norm(operation.node);
   const std::int64_t width = c10::multiply_integers(*operation.inputs[1]);
   const auto by_example = [&](const at::Tensor& tensor, std::int64_t columns) {
     return tensor.to(at::kFloat).contiguous().view({operation.examples, -1, columns});
   };
   const at::Tensor gradients = by_example(gradient, width);
-  const at::Tensor inputs = by_example(operation.saved(node.input_), width);
-  const at::Tensor means = by_example(operation.saved(node.result1_), 1);
-  const at::Tensor inverse_deviations = by_example(operation.saved(node.result2_), 1);
+  const at::Tensor inputs = by_example(saved.input.read(), width);
+  const at::Tensor means = by_example(saved.mean.read(), 1);
+  const at::Tensor inverse_deviations = by_example(saved.inverse_deviation.read(), 1);
   const at::Tensor scales = at::zeros({operation.examples, width}, at::kFloat);
   const at::Tensor shifts = at::zeros_like(scales);
   compat::in_parallel(operation.examples, 1, [&](std::int64_t begin, std::int64_t end) {
@@ -48,12 +47,12 @@ Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradien
       gradient.scalar_type() == at::kFloat) {
     return fused_layer_norm_gradients(operation, gradient);
   }
-  auto& node = operation.as<ops::NativeLayerNormBackward0>();
+  const auto saved = compat::saved_layer_norm(operation.node);
   Terms terms(3);
   if (operation.needs(1)) {
-    const at::Tensor mean = operation.saved(node.result1_).to(wide_type(gradient));
+    const at::Tensor mean = saved.mean.read().to(wide_type(gradient));
     const at::Tensor scaled =
-        (operation.saved(node.input_) - mean).mul_(operation.saved(node.result2_)).mul_(gradient);
+        (saved.input.read() - mean).mul_(saved.inverse_deviation.read()).mul_(gradient);
     terms[1] = dense_term(operation.fold(scaled, *operation.inputs[1]));
   }
   if (operation.needs(2)) {
@@ -63,12 +62,12 @@ Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradien
 }
 
 Terms rms_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
-  auto& node = operation.as<ops::FusedRmsNormBackward0>();
+  const auto saved = compat::saved_rms_norm(operation.node);
   Shape statistics = operation.output;
-  std::fill(statistics.end() - std::ssize(node.normalized_shape), statistics.end(), 1);
+  std::fill(statistics.end() - saved.normalized_rank, statistics.end(), 1);
   const at::Tensor inverse_rms =
-      operation.saved(node.result1_).to(wide_type(gradient)).reshape(statistics);
-  const at::Tensor scaled = (operation.saved(node.input_) * inverse_rms).mul_(gradient);
+      saved.inverse_rms.read().to(wide_type(gradient)).reshape(statistics);
+  const at::Tensor scaled = (saved.input.read() * inverse_rms).mul_(gradient);
   return {nullptr, dense_term(operation.fold(scaled, *operation.inputs[1]))};
 }
 
@@ -80,58 +79,48 @@ Layouts group_norm_layouts(const Operation& operation) {
 // Seen as one image with the channels of all, the batch gives LibTorch's own kernel a scale and a
 // shift for each image.
 Terms group_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
-  auto& node = operation.as<ops::NativeGroupNormBackward0>();
+  const auto saved = compat::saved_group_norm(operation.node);
   const auto type = wide_type(gradient);
   const std::int64_t images = operation.output[0];
   const std::int64_t channels = images * operation.output[1];
   const auto as_one = [&](const at::Tensor& tensor) {
     return tensor.to(type).contiguous().view({1, channels, -1});
   };
-  const auto statistic = [&](torch::autograd::SavedVariable& saved) {
-    return operation.saved(saved).to(type).reshape({1, -1});
+  const auto statistic = [&](const compat::SavedTensor& values) {
+    return values.read().to(type).reshape({1, -1});
   };
   const auto [unused, scales, shifts] = at::native_group_norm_backward(
-      as_one(gradient), as_one(operation.saved(node.input_)), statistic(node.result1_),
-      statistic(node.result2_), at::ones({channels}, gradient.options().dtype(type)), 1, channels,
-      gradient.numel() / channels, images * node.group, {false, true, true});
+      as_one(gradient), as_one(saved.input.read()), statistic(saved.mean),
+      statistic(saved.inverse_deviation), at::ones({channels}, gradient.options().dtype(type)), 1,
+      channels, gradient.numel() / channels, images * saved.groups, {false, true, true});
   const auto term = [&](const at::Tensor& of_images) {
     return dense_term(operation.by_example(of_images.view({images, -1}), 0).sum(1));
   };
   return {nullptr, term(scales), term(shifts)};
 }
 
-template <typename Backward>
 Layouts batch_norm_layouts(const Operation& operation) {
   const std::int64_t dim = operation.axis().dim;
   if (dim == 1) {
     return {operation.along(0, 1), operation.along(1, 0), operation.along(2, 0)};
   }
-  if (operation.as<Backward>().training) {
+  if (compat::saved_batch_norm(operation.node).training) {
     throw MixesExamples(operation.node.name() + " uses the statistics of the batch");
   }
   return {operation.along(0, dim)};
 }
 
-double epsilon_of(const ops::NativeBatchNormBackward0& node) {
-  return node.eps;
-}
-double epsilon_of(const ops::CudnnBatchNormBackward0& node) {
-  return node.epsilon;
-}
-
-template <typename Backward>
 Terms frozen_batch_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
-  auto& node = operation.as<Backward>();
+  const auto saved = compat::saved_batch_norm(operation.node);
   Terms terms(3);
   if (operation.needs(1)) {
     const auto type = wide_type(gradient);
     Shape by_channel(operation.rank() - 1, 1);
     by_channel[0] = -1;
-    const at::Tensor mean = operation.saved(node.running_mean_).to(type).view(by_channel);
-    const at::Tensor variance = operation.saved(node.running_var_).to(type);
-    terms[1] = dense_term(
-        operation.fold_to_channels((operation.saved(node.input_) - mean).mul_(gradient)) *
-        (variance + epsilon_of(node)).rsqrt());
+    const at::Tensor mean = saved.running_mean.read().to(type).view(by_channel);
+    const at::Tensor variance = saved.running_variance.read().to(type);
+    terms[1] = dense_term(operation.fold_to_channels((saved.input.read() - mean).mul_(gradient)) *
+                          (variance + saved.epsilon).rsqrt());
   }
   if (operation.needs(2)) {
     terms[2] = dense_term(operation.fold_to_channels(gradient));
@@ -139,21 +128,16 @@ Terms frozen_batch_norm_gradients(const Operation& operation, const at::Tensor& 
   return terms;
 }
 
-template <typename Backward>
-Rule batch_norm_rule() {
-  return {batch_norm_layouts<Backward>, frozen_batch_norm_gradients<Backward>};
-}
-
 }  // namespace
 
 void add_normalization_rules(RuleTable& table) {
   table.add({"NativeLayerNormBackward0"},
-            {trailing_norm_layouts<ops::NativeLayerNormBackward0>, layer_norm_gradients});
+            {trailing_norm_layouts<compat::saved_layer_norm>, layer_norm_gradients});
   table.add({"FusedRmsNormBackward0"},
-            {trailing_norm_layouts<ops::FusedRmsNormBackward0>, rms_norm_gradients});
+            {trailing_norm_layouts<compat::saved_rms_norm>, rms_norm_gradients});
   table.add({"NativeGroupNormBackward0"}, {group_norm_layouts, group_norm_gradients});
-  table.add({"NativeBatchNormBackward0"}, batch_norm_rule<ops::NativeBatchNormBackward0>());
-  table.add({"CudnnBatchNormBackward0"}, batch_norm_rule<ops::CudnnBatchNormBackward0>());
+  table.add({"NativeBatchNormBackward0", "CudnnBatchNormBackward0"},
+            {batch_norm_layouts, frozen_batch_norm_gradients});
 }
 
 }  // namespace shoal::clipping

@@ -3,39 +3,10 @@
 #include <ATen/ATen.h>
 
 #include "src/clipping/rules/rule.h"
-#include "src/compat/nodes.h"
+#include "src/compat/saved_layers.h"
 
 namespace shoal::clipping {
 namespace {
-
-// bias + scale * left @ right. A factor is saved only if the other one needs a gradient.
-struct Factors {
-  torch::autograd::SavedVariable& left;
-  torch::autograd::SavedVariable& right;
-  at::Scalar scale = 1;
-  bool dense = true;
-};
-
-Factors factors_of(ops::MmBackward0& node) {
-  return {node.self_, node.mat2_, 1,
-          node.self_layout == at::kStrided && node.mat2_layout == at::kStrided};
-}
-Factors factors_of(ops::AddmmBackward0& node) {
-  return {node.mat1_, node.mat2_, node.alpha,
-          node.mat1_layout == at::kStrided && node.mat2_layout == at::kStrided};
-}
-Factors factors_of(ops::BmmBackward0& node) {
-  return {node.self_, node.mat2_};
-}
-Factors factors_of(ops::BaddbmmBackward0& node) {
-  return {node.batch1_, node.batch2_, node.alpha};
-}
-Factors factors_of(ops::MvBackward0& node) {
-  return {node.self_, node.vec_};
-}
-Factors factors_of(ops::AddmvBackward0& node) {
-  return {node.mat_, node.vec_, node.alpha};
-}
 
 // Which operand has the examples: the left in its rows, the right in its columns, or both.
 enum class Holder { both, left, right };
@@ -46,9 +17,8 @@ Holder holder_of(const Operation& operation) {
   return dim < batch_dims ? Holder::both : dim == batch_dims ? Holder::left : Holder::right;
 }
 
-template <typename Backward>
 Layouts product_layouts(const Operation& operation) {
-  if (!factors_of(operation.as<Backward>()).dense) {
+  if (!compat::saved_product(operation.node).dense) {
     operation.refuse("has a sparse operand");
   }
   Layouts layouts(operation.inputs.size());
@@ -83,9 +53,8 @@ TermPtr outer_products(const Operation& operation, const at::Tensor& first,
   return dense_term(at::matmul(first_rows.to(type).mT(), second_rows.to(type)));
 }
 
-template <typename Backward>
 Terms product_gradients(const Operation& operation, const at::Tensor& output_gradient) {
-  const Factors factors = factors_of(operation.as<Backward>());
+  const auto factors = compat::saved_product(operation.node);
   at::Tensor gradient = factors.scale.equal(1) ? output_gradient : output_gradient * factors.scale;
   if (gradient.dim() == 1) {
     gradient = gradient.unsqueeze(1);
@@ -93,27 +62,19 @@ Terms product_gradients(const Operation& operation, const at::Tensor& output_gra
   Terms terms(operation.inputs.size());
   const std::size_t left = terms.size() - 2;
   if (holder_of(operation) == Holder::left && operation.needs(left + 1)) {
-    terms[left + 1] = outer_products(operation, operation.saved(factors.left), gradient);
+    terms[left + 1] = outer_products(operation, factors.left.read(), gradient);
   } else if (holder_of(operation) == Holder::right && operation.needs(left)) {
-    terms[left] = outer_products(operation, gradient.mT(), operation.saved(factors.right).mT());
+    terms[left] = outer_products(operation, gradient.mT(), factors.right.read().mT());
   }
   return terms;
-}
-
-template <typename Backward>
-Rule product_rule() {
-  return {product_layouts<Backward>, product_gradients<Backward>};
 }
 
 }  // namespace
 
 void add_product_rules(RuleTable& table) {
-  table.add({"MmBackward0"}, product_rule<ops::MmBackward0>());
-  table.add({"AddmmBackward0"}, product_rule<ops::AddmmBackward0>());
-  table.add({"BmmBackward0"}, product_rule<ops::BmmBackward0>());
-  table.add({"BaddbmmBackward0"}, product_rule<ops::BaddbmmBackward0>());
-  table.add({"MvBackward0"}, product_rule<ops::MvBackward0>());
-  table.add({"AddmvBackward0"}, product_rule<ops::AddmvBackward0>());
+  table.add({"MmBackward0", "AddmmBackward0", "BmmBackward0", "BaddbmmBackward0", "MvBackward0",
+             "AddmvBackward0"},
+            {product_layouts, product_gradients});
 }
 
 }  // namespace shoal::clipping

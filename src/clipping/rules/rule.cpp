@@ -51,7 +51,7 @@ std::shared_ptr<const Rule> RuleTable::find(const std::string& name) const {
 
 std::shared_ptr<const Rule> find_rule(const Operation& operation) {
   const std::string name = operation.node.name();
-  if (auto rule = builtin_rules().find(name); rule && is_builtin(operation.node)) {
+  if (auto rule = builtin_rules().find(name); rule && operation.node.is_builtin()) {
     return rule;
   }
   const std::scoped_lock lock(user_rules().mutex);

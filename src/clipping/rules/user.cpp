@@ -10,7 +10,7 @@ namespace shoal::clipping {
 namespace {
 
 Layouts user_layouts(const ClippingRule& rule, const Operation& operation) {
-  const auto dims = rule.input_dims(operation.node, operation.axis().dim);
+  const auto dims = rule.input_dims(operation.node.backward(), operation.axis().dim);
   operation.refuse_if_mixing(dims.empty());
   detail::require(dims.size() == operation.inputs.size(), "input_dims for ", operation.node.name(),
                   " must give one entry for each of its ", operation.inputs.size(),
@@ -34,7 +34,7 @@ Terms user_gradients(const ClippingRule& rule, const Operation& operation,
     if (!operation.needs(input) || layouts[input].kind == Layout::owned) {
       continue;
     }
-    const at::Tensor rows = rule.row_gradients(operation.node, input, gradient, dim);
+    const at::Tensor rows = rule.row_gradients(operation.node.backward(), input, gradient, dim);
     Shape expected = *operation.inputs[input];
     expected.insert(expected.begin(), operation.output[dim]);
     detail::require(rows.defined() && rows.sizes().equals(expected), "row_gradients for input ",

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "src/compat/autograd.h"
+#include "src/clipping/types.h"
 
 namespace shoal::clipping {
 

@@ -1,0 +1,113 @@
+#include "src/compat/rewiring.h"
+
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/tensor.h>
+
+#include "src/compat/autograd_engine.h"
+
+namespace shoal::compat {
+namespace {
+
+// Nodes are held by std::shared_ptr up to LibTorch 2.11, and by c10::intrusive_ptr since.
+using NodeOwner = decltype(torch::autograd::Edge::function);
+
+template <typename Derived, typename Pointer = NodeOwner, typename... Arguments>
+Pointer make_node(Arguments&&... arguments) {
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    return std::make_shared<Derived>(std::forward<Arguments>(arguments)...);
+  } else {
+    return c10::make_intrusive<Derived>(std::forward<Arguments>(arguments)...);
+  }
+}
+
+NodeOwner owner_of(Node node) {
+  return node ? node.backward().getptr() : NodeOwner();
+}
+
+void deliver(const at::Tensor& gradient, const Rewiring::Receiver& receiver) {
+  // Autograd's own zeros may have no memory behind them.
+  if (gradient.defined() && !gradient._is_zerotensor()) {
+    receiver(gradient);
+  }
+}
+
+class SinkNode final : public torch::autograd::Node {
+ public:
+  // The highest sequence number runs first, so that the gradient is freed at once.
+  explicit SinkNode(Rewiring::Receiver receiver)
+      : torch::autograd::Node(UINT64_MAX), receiver_(std::move(receiver)) {}
+
+ private:
+  Tensors apply(Tensors&& gradients) override {
+    deliver(gradients[0], receiver_);
+    return {};
+  }
+
+  Rewiring::Receiver receiver_;
+};
+
+class WatchHook final : public torch::autograd::FunctionPreHook {
+ public:
+  explicit WatchHook(Rewiring::Receiver receiver) : receiver_(std::move(receiver)) {}
+
+  Tensors operator()(const Tensors& gradients) override {
+    deliver(gradients[0], receiver_);
+    return gradients;
+  }
+
+ private:
+  Rewiring::Receiver receiver_;
+};
+
+}  // namespace
+
+Tensors gradients_from(const std::vector<Edge>& roots, const Tensors& seeds,
+                       const Tensors& parameters) {
+  std::vector<torch::autograd::Edge> edges;
+  edges.reserve(roots.size());
+  for (const Edge& root : roots) {
+    edges.emplace_back(owner_of(root.node), root.output);
+  }
+  return run_autograd(edges, seeds, /*keep_graph=*/true, gradient_edges(parameters));
+}
+
+Rewiring::~Rewiring() {
+  for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) {
+    (*step)();
+  }
+}
+
+void Rewiring::redirect(Node node, std::size_t input, Node target) {
+  auto& backward = node.backward();
+  undo_.emplace_back([owner = owner_of(node), input, earlier = backward.next_edge(input)] {
+    owner->next_edges()[input] = earlier;
+  });
+  backward.next_edges()[input] = torch::autograd::Edge(owner_of(target), 0);
+  // An in-place operation on a view keeps a second copy of every edge but the first.
+  const auto* copy = dynamic_cast<const torch::autograd::CopySlices*>(&backward);
+  if (copy != nullptr && copy->fn && input != 0) {
+    redirect(Node(copy->fn.get()), input, target);
+  }
+}
+
+void Rewiring::sever(Node node, std::size_t input) {
+  redirect(node, input, Node());
+}
+
+void Rewiring::divert(Node node, std::size_t input, at::IntArrayRef shape, Receiver receiver) {
+  const NodeOwner sink = make_node<SinkNode>(std::move(receiver));
+  sink->add_input_metadata(at::empty({}, node.output(0).options()).expand(shape));
+  redirect(node, input, Node(sink.get()));
+}
+
+void Rewiring::watch(Node node, Receiver receiver) {
+  node.backward().add_pre_hook(std::make_unique<WatchHook>(std::move(receiver)));
+  undo_.emplace_back([owner = owner_of(node)] { owner->pre_hooks().pop_back(); });
+}
+
+void Rewiring::backward(const at::Tensor& losses) {
+  run_autograd(gradient_edges({losses}), {at::ones_like(losses)}, /*keep_graph=*/false, {});
+}
+
+}  // namespace shoal::compat

@@ -1,0 +1,125 @@
+#include "src/compat/saved_layers.h"
+
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include "src/compat/generated_nodes.h"
+
+namespace shoal::compat {
+namespace {
+
+template <typename Backward>
+SavedBatchNorm batch_norm_from(Node node, Backward& norm, double epsilon) {
+  return {.input = {node, norm.input_},
+          .running_mean = {node, norm.running_mean_},
+          .running_variance = {node, norm.running_var_},
+          .epsilon = epsilon,
+          .training = norm.training};
+}
+
+}  // namespace
+
+at::Tensor SavedTensor::read() const {
+  at::Tensor value = variable_->unpack(node_.backward().getptr());
+  if (!value.defined()) {
+    return value;
+  }
+  value = value.detach().resolve_neg();
+  if (variable_->has_hooks()) {
+    *variable_ = torch::autograd::SavedVariable(value, /*is_output=*/false);
+  }
+  return value;
+}
+
+SavedProduct saved_product(Node node) {
+  if (auto* addmm = fields_if<ops::AddmmBackward0>(node)) {
+    return {.left = {node, addmm->mat1_},
+            .right = {node, addmm->mat2_},
+            .scale = addmm->alpha,
+            .dense = addmm->mat1_layout == at::kStrided && addmm->mat2_layout == at::kStrided};
+  }
+  if (auto* mm = fields_if<ops::MmBackward0>(node)) {
+    return {.left = {node, mm->self_},
+            .right = {node, mm->mat2_},
+            .dense = mm->self_layout == at::kStrided && mm->mat2_layout == at::kStrided};
+  }
+  if (auto* bmm = fields_if<ops::BmmBackward0>(node)) {
+    return {.left = {node, bmm->self_}, .right = {node, bmm->mat2_}};
+  }
+  if (auto* baddbmm = fields_if<ops::BaddbmmBackward0>(node)) {
+    return {.left = {node, baddbmm->batch1_},
+            .right = {node, baddbmm->batch2_},
+            .scale = baddbmm->alpha};
+  }
+  if (auto* mv = fields_if<ops::MvBackward0>(node)) {
+    return {.left = {node, mv->self_}, .right = {node, mv->vec_}};
+  }
+  auto& addmv = fields_of<ops::AddmvBackward0>(node);
+  return {.left = {node, addmv.mat_}, .right = {node, addmv.vec_}, .scale = addmv.alpha};
+}
+
+SavedConvolution saved_convolution(Node node) {
+  auto& convolution = fields_of<ops::ConvolutionBackward0>(node);
+  return {.input = {node, convolution.input_},
+          .stride = plain_ints(convolution.stride),
+          .padding = plain_ints(convolution.padding),
+          .dilation = plain_ints(convolution.dilation),
+          .groups = plain_int(convolution.groups),
+          .transposed = convolution.transposed};
+}
+
+SavedLayerNorm saved_layer_norm(Node node) {
+  auto& norm = fields_of<ops::NativeLayerNormBackward0>(node);
+  return {.input = {node, norm.input_},
+          .mean = {node, norm.result1_},
+          .inverse_deviation = {node, norm.result2_},
+          .normalized_rank = std::ssize(norm.normalized_shape)};
+}
+
+SavedRmsNorm saved_rms_norm(Node node) {
+  auto& norm = fields_of<ops::FusedRmsNormBackward0>(node);
+  return {.input = {node, norm.input_},
+          .inverse_rms = {node, norm.result1_},
+          .normalized_rank = std::ssize(norm.normalized_shape)};
+}
+
+SavedGroupNorm saved_group_norm(Node node) {
+  auto& norm = fields_of<ops::NativeGroupNormBackward0>(node);
+  return {.input = {node, norm.input_},
+          .mean = {node, norm.result1_},
+          .inverse_deviation = {node, norm.result2_},
+          .groups = plain_int(norm.group)};
+}
+
+SavedBatchNorm saved_batch_norm(Node node) {
+  if (auto* native = fields_if<ops::NativeBatchNormBackward0>(node)) {
+    return batch_norm_from(node, *native, native->eps);
+  }
+  auto& cudnn = fields_of<ops::CudnnBatchNormBackward0>(node);
+  return batch_norm_from(node, cudnn, cudnn.epsilon);
+}
+
+std::optional<SavedEmbedding> saved_embedding(Node node) {
+  if (auto* embedding = fields_if<ops::EmbeddingBackward0>(node)) {
+    return SavedEmbedding{.indices = {node, embedding->indices_},
+                          .padding = plain_int(embedding->padding_idx),
+                          .scales_by_frequency = embedding->scale_grad_by_freq};
+  }
+  return std::nullopt;
+}
+
+std::optional<SavedIndexSelect> saved_index_select(Node node) {
+  if (auto* select = fields_if<ops::IndexSelectBackward0>(node)) {
+    return SavedIndexSelect{.index = {node, select->index_}, .dim = plain_int(select->dim)};
+  }
+  return std::nullopt;
+}
+
+c10::SmallVector<SavedTensor, 4> saved_indices(Node node) {
+  c10::SmallVector<SavedTensor, 4> indices;
+  for (auto& index : fields_of<ops::IndexBackward0>(node).indices_) {
+    indices.emplace_back(node, index);
+  }
+  return indices;
+}
+
+}  // namespace shoal::compat
