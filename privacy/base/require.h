@@ -1,20 +1,12 @@
 #pragma once
 
 #include <cmath>
-#include <sstream>
 #include <stdexcept>
-#include <string>
 #include <string_view>
 
-namespace shoal::detail {
+#include "privacy/base/text.h"
 
-// Joins the parts as a stream prints them.
-template <typename... Parts>
-std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  (out << ... << parts);
-  return out.str();
-}
+namespace shoal::detail {
 
 // Throws std::invalid_argument with the joined parts unless `holds`. State the condition that must
 // be true, so that NaN fails it.
