@@ -3,6 +3,8 @@
 #include <cctype>
 
 #include "privacy/base/require.h"
+#include "privacy/base/variants.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/plan.h"
 
 namespace shoal {
@@ -75,14 +77,8 @@ Sampling parse_sampling(std::string_view name, std::int64_t dataset_size, std::i
   const Sampling sampling =
       accounting::folded(name) == "fullbatch"
           ? Poisson{dataset_size, dataset_size}
-          : parse_enum<Sampling>(
-                "sampler", name,
-                {Poisson{dataset_size, batch_size},
-                 TruncatedPoisson{dataset_size, batch_size, max_batch_size.value_or(0)},
-                 FixedSize{dataset_size, batch_size}, Shuffle{dataset_size, batch_size, drop_last},
-                 BallsInBins{dataset_size, batch_size}});
-  detail::require(max_batch_size || !std::holds_alternative<TruncatedPoisson>(sampling),
-                  "truncated_poisson needs max_batch_size, the size to which batches are cut");
+          : detail::with_settings(parse_enum("sampler", name, detail::one_of_each<Sampling>()),
+                                  dataset_size, batch_size, {max_batch_size, drop_last});
   validate(sampling);
   return sampling;
 }

@@ -5,6 +5,7 @@
 #include "privacy/accounting/plan_state.h"
 #include "privacy/accounting/rdp.h"
 #include "privacy/base/require.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal {
@@ -42,27 +43,23 @@ std::optional<Sampling> mismatch_of(const Sampling& sampling, const PlanOptions&
   if (const auto* given = std::get_if<Sampling>(&options.account_as)) {
     other = *given;
   } else if (const auto* name = std::get_if<std::string>(&options.account_as)) {
-    const auto* truncated = std::get_if<TruncatedPoisson>(&sampling);
-    const auto* shuffle = std::get_if<Shuffle>(&sampling);
-    other = parse_sampling(
-        *name, dataset_size(sampling), batch_size(sampling),
-        truncated != nullptr ? std::optional(truncated->max_batch_size) : std::nullopt,
-        shuffle != nullptr && shuffle->drop_last);
+    const auto [max_batch_size, drop_last] = detail::own_settings_of(sampling);
+    other = parse_sampling(*name, dataset_size(sampling), batch_size(sampling), max_batch_size,
+                           drop_last.value_or(false));
   }
   return other == sampling ? std::nullopt : std::optional(other);
 }
 
 // With its sizes, if its name alone does not tell it from `other`.
 std::string described(const Sampling& sampling, const Sampling& other) {
-  if (sampling.index() != other.index() && dataset_size(sampling) == dataset_size(other) &&
+  if (name_of(sampling) != name_of(other) && dataset_size(sampling) == dataset_size(other) &&
       batch_size(sampling) == batch_size(other)) {
     return std::string(name_of(sampling));
   }
-  const auto* truncated = std::get_if<TruncatedPoisson>(&sampling);
-  const auto* shuffle = std::get_if<Shuffle>(&sampling);
+  const auto [max_batch_size, drop_last] = detail::own_settings_of(sampling);
   return text(name_of(sampling), " (batch ", batch_size(sampling), " of ", dataset_size(sampling),
-              truncated != nullptr ? text(", at most ", truncated->max_batch_size) : "",
-              shuffle != nullptr && shuffle->drop_last ? ", drop_last)" : ")");
+              max_batch_size ? text(", at most ", *max_batch_size) : "",
+              drop_last.value_or(false) ? ", drop_last)" : ")");
 }
 
 std::string mismatch_text(const Plan& plan) {

@@ -2,6 +2,7 @@
 
 #include "privacy/accounting/plan_state.h"
 #include "privacy/base/require.h"
+#include "privacy/sampling/traits.h"
 
 namespace shoal {
 namespace {
@@ -12,12 +13,7 @@ Json json_of(const Sampling& sampling, Adjacency adjacency) {
   Json json{{"sampler", name_of(sampling)},
             {"dataset_size", dataset_size(sampling)},
             {"batch_size", batch_size(sampling)}};
-  if (const auto* truncated = std::get_if<TruncatedPoisson>(&sampling)) {
-    json["max_batch_size"] = truncated->max_batch_size;
-  }
-  if (const auto* shuffle = std::get_if<Shuffle>(&sampling)) {
-    json["drop_last"] = shuffle->drop_last;
-  }
+  detail::for_each_own_setting(sampling, [&](const char* name, auto value) { json[name] = value; });
   json["adjacency"] = name_of(adjacency);
   return json;
 }

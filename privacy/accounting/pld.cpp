@@ -61,14 +61,7 @@ class Branches {
                 static_cast<double>(std::max<std::int64_t>(1, releases.steps_of_epoch));
     }
     for (const Releases& releases : workload.releases) {
-      if (releases.kind == Kind::unamplified ||
-          (releases.kind == Kind::balls_in_bins && adjacency == Adjacency::replace_one)) {
-        mu_ = std::hypot(mu_, releases.mu(adjacency));
-      } else if (releases.kind == Kind::balls_in_bins) {
-        add_epochs(releases);
-      } else {
-        add_steps(releases);
-      }
+      add(releases);
     }
     if (mu_ > 0 && !terms_[0].empty()) {
       const StepLoss loss = shifted_loss(1, usable(1 / mu_), 1, Direction::with_record);
@@ -102,6 +95,25 @@ class Branches {
   std::vector<NoiseStage> levels_of(const Releases& releases, double most) const {
     const double levels = std::max(1.0, most * aim_.resolution / groups_);
     return merged_stages(releases.stages, static_cast<std::size_t>(levels), Round::down);
+  }
+
+  void add(const Releases& releases) {
+    switch (releases.kind) {
+      case Kind::poisson:
+      case Kind::truncated:
+      case Kind::fixed_size:
+        add_steps(releases);
+        return;
+      case Kind::balls_in_bins:
+        if (adjacency_ != Adjacency::replace_one) {
+          add_epochs(releases);
+          return;
+        }
+        break;
+      case Kind::unamplified:
+        break;
+    }
+    mu_ = std::hypot(mu_, releases.mu(adjacency_));
   }
 
   void add_steps(const Releases& releases) {

@@ -2,6 +2,7 @@
 #include "privacy/accounting/curve.h"
 #include "privacy/accounting/gaussian.h"
 #include "privacy/accounting/pld.h"
+#include "privacy/base/variants.h"
 
 // The attack of Chua et al. (2024): every other gradient is -1 and the target's is +1, and the
 // attacker looks at the largest output of each epoch. Every rounding here weakens the attack.
@@ -12,6 +13,13 @@ using accounting::Direction;
 using accounting::normal_tail;
 
 constexpr int kBins = 8000;
+
+bool attack_applies(const Sampling& sampling) {
+  return detail::visit_cases(
+      sampling, [](const Poisson&) { return false; }, [](const TruncatedPoisson&) { return false; },
+      [](const FixedSize&) { return false; }, [](const Shuffle&) { return true; },
+      [](const BallsInBins&) { return false; });
+}
 
 // The masses of the largest of `steps` standard normal values, one of them raised by `shift`, in
 // bins up to `top`. The first and the last bin are unbounded.
@@ -89,7 +97,7 @@ std::optional<double> epsilon_lower_bound(const PrivacyEvent& event, Adjacency a
                                           double delta) {
   accounting::require_delta(delta);
   const auto workload = accounting::Workload::of({event}, adjacency);
-  if (!std::holds_alternative<Shuffle>(event.sampling)) {
+  if (!attack_applies(event.sampling)) {
     return {};
   }
   const double upper = accounting::gaussian_epsilon(workload.mu(), delta);

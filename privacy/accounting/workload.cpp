@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <string_view>
 #include <utility>
 
 #include "privacy/accounting/truncation.h"
 #include "privacy/base/require.h"
+#include "privacy/base/variants.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::accounting {
@@ -25,22 +28,51 @@ void validate_stages(const PrivacyEvent& event) {
   }
 }
 
+// The analysis that covers the sampler.
 Kind kind_of(const Sampling& sampling, double rate, Adjacency adjacency) {
-  if (const auto* truncated = std::get_if<TruncatedPoisson>(&sampling)) {
-    const std::int64_t largest =
-        truncated->dataset_size + (adjacency == Adjacency::add_remove ? 1 : 0);
-    if (truncated->max_batch_size < largest) {
-      return Kind::truncated;
-    }
-    return rate == 1 ? Kind::unamplified : Kind::poisson;
+  const auto unless_full = [rate](Kind kind) { return rate == 1 ? Kind::unamplified : kind; };
+  return detail::visit_cases(
+      sampling, [&](const Poisson&) { return unless_full(Kind::poisson); },
+      [&](const TruncatedPoisson& truncated) {
+        const std::int64_t largest =
+            truncated.dataset_size + (adjacency == Adjacency::add_remove ? 1 : 0);
+        return truncated.max_batch_size < largest ? Kind::truncated : unless_full(Kind::poisson);
+      },
+      [&](const FixedSize&) { return unless_full(Kind::fixed_size); },
+      [](const Shuffle&) { return Kind::unamplified; },
+      [&](const BallsInBins&) { return unless_full(Kind::balls_in_bins); });
+}
+
+// Why the sampler has no guarantee under add_remove adjacency; empty if it has one.
+std::string_view obstacle_to_add_remove(const Sampling& sampling) {
+  using Reason = std::string_view;
+  return detail::visit_cases(
+      sampling, [](const Poisson&) { return Reason(); },
+      [](const TruncatedPoisson&) { return Reason(); },
+      [](const FixedSize& fixed) {
+        if (fixed.batch_size < fixed.dataset_size) {
+          return Reason();
+        }
+        return Reason(" when the batch is the whole dataset: a smaller dataset could not fill it");
+      },
+      [](const Shuffle&) {
+        return Reason(": removing a record moves the boundary of every later batch");
+      },
+      [](const BallsInBins&) { return Reason(); });
+}
+
+// Whether an added record can push another out of its batch.
+bool displaces(Kind kind) {
+  switch (kind) {
+    case Kind::unamplified:
+    case Kind::poisson:
+    case Kind::balls_in_bins:
+      return false;
+    case Kind::truncated:
+    case Kind::fixed_size:
+      break;
   }
-  if (std::holds_alternative<Shuffle>(sampling) || rate == 1) {
-    return Kind::unamplified;
-  }
-  if (std::holds_alternative<BallsInBins>(sampling)) {
-    return Kind::balls_in_bins;
-  }
-  return std::holds_alternative<Poisson>(sampling) ? Kind::poisson : Kind::fixed_size;
+  return true;
 }
 
 void add_releases(Workload& workload, const Sampling& sampling, std::int64_t steps_of_epoch,
@@ -56,7 +88,8 @@ void add_releases(Workload& workload, const Sampling& sampling, std::int64_t ste
         static_cast<double>(batch_size(sampling)) / static_cast<double>(dataset_size(sampling));
     Releases fresh{kind_of(sampling, rate, workload.adjacency), sampling, rate, steps_of_epoch};
     if (fresh.kind == Kind::truncated) {
-      const auto& [records, batch, cap] = std::get<TruncatedPoisson>(sampling);
+      const std::int64_t records = dataset_size(sampling);
+      const std::int64_t cap = detail::own_settings_of(sampling).max_batch_size.value();
       fresh.truncation = {truncation_of(records, rate, cap), truncation_of(records + 1, rate, cap)};
     }
     same = workload.releases.insert(same, std::move(fresh));
@@ -67,27 +100,21 @@ void add_releases(Workload& workload, const Sampling& sampling, std::int64_t ste
 }  // namespace
 
 bool supports(const Sampling& sampling, Adjacency adjacency) {
-  const bool takes_all =
-      std::holds_alternative<FixedSize>(sampling) && batch_size(sampling) == dataset_size(sampling);
-  return adjacency != Adjacency::add_remove ||
-         !(std::holds_alternative<Shuffle>(sampling) || takes_all);
+  return adjacency != Adjacency::add_remove || obstacle_to_add_remove(sampling).empty();
 }
 
 void require_support(const Sampling& sampling, Adjacency adjacency) {
   if (!supports(sampling, adjacency)) {
     throw PrivacyError(detail::text(
         "the ", name_of(sampling), " sampler has no guarantee under add_remove adjacency",
-        std::holds_alternative<Shuffle>(sampling)
-            ? ": removing a record moves the boundary of every later batch"
-            : " when the batch is the whole dataset: a smaller dataset could not fill it",
+        obstacle_to_add_remove(sampling),
         ". Use zero_out or replace_one adjacency, or the poisson or balls_in_bins sampler."));
   }
 }
 
 double Releases::mu(Adjacency adjacency) const {
-  const bool displaces = kind == Kind::fixed_size || kind == Kind::truncated;
-  const bool doubled =
-      adjacency == Adjacency::replace_one || (adjacency == Adjacency::add_remove && displaces);
+  const bool doubled = adjacency == Adjacency::replace_one ||
+                       (adjacency == Adjacency::add_remove && displaces(kind));
   const double least = stages.front().noise_multiplier;
   if (least == 0) {
     return std::numeric_limits<double>::infinity();
@@ -105,8 +132,7 @@ Workload Workload::of(const std::vector<PrivacyEvent>& events, Adjacency adjacen
     validate(event.sampling);
     validate_stages(event);
     require_support(event.sampling, adjacency);
-    if (std::holds_alternative<Shuffle>(event.sampling) ||
-        std::holds_alternative<BallsInBins>(event.sampling)) {
+    if (detail::traits_of(event.sampling).once_per_epoch) {
       const auto [whole, partial] = epochs_of(event, Round::down);
       add_releases(workload, event.sampling, steps_per_epoch(event.sampling), whole);
       if (partial.steps > 0) {

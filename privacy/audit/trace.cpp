@@ -6,6 +6,8 @@
 #include "privacy/accounting/figures.h"
 #include "privacy/audit/readers.h"
 #include "privacy/audit/trace_checks.h"
+#include "privacy/report/sampling_assumption.h"
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/audit.h"
 
 namespace shoal {
@@ -21,7 +23,7 @@ struct Reading {
 };
 
 double chance_of_empty_step(const Sampling& sampling) {
-  if (std::holds_alternative<Shuffle>(sampling) || std::holds_alternative<FixedSize>(sampling)) {
+  if (detail::traits_of(sampling).fixed_batch_sizes) {
     return 0;
   }
   return std::exp(static_cast<double>(dataset_size(sampling)) *
@@ -77,10 +79,7 @@ void withdraw_amplification(Report& report, const Plan& plan, const detail::Trac
   report.accountant = name_of(Accountant::pld);
   report.epsilon_lower_bound.reset();
   report.plan.reset();
-  std::erase_if(report.assumptions, [](const std::string& assumption) {
-    return assumption.starts_with("Batches are drawn") ||
-           assumption.starts_with("No index is used");
-  });
+  std::erase(report.assumptions, reporting::sampling_assumption(plan.sampling()));
   report.assumptions.push_back(text(
       "The log contradicts the claimed sampler, so no amplification is credited: the run counts "
       "as a Gaussian mechanism with mu = ",
@@ -94,7 +93,8 @@ void add_warnings(Report& report, const detail::TraceSummary& trace, bool steps_
         "empty batches are likely here, and a log may not show those at its ends. State the "
         "number of steps, or epsilon may cover too few.");
   }
-  if (std::holds_alternative<Shuffle>(trace.sampling) && report.findings->empty()) {
+  // Where the guarantee does not count on a random order, a poor one is no finding.
+  if (!detail::traits_of(trace.sampling).amplified && report.findings->empty()) {
     detail::Findings order;
     detail::check_neighbouring_records(trace, 0, "order", order);
     for (const Finding& finding : order.list()) {

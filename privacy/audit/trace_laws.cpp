@@ -4,6 +4,8 @@
 
 #include "privacy/audit/tail_bounds.h"
 #include "privacy/audit/trace_checks.h"
+#include "privacy/base/variants.h"
+#include "privacy/sampling/traits.h"
 
 namespace shoal::detail {
 namespace {
@@ -41,8 +43,8 @@ void check_extreme_sizes(const TraceSummary& trace, Findings& findings) {
   if (first_empty < trace.steps) {
     smallest = {.step = first_empty};
   }
-  const auto* truncated = std::get_if<TruncatedPoisson>(&trace.sampling);
-  if (smallest.size < mean && (truncated == nullptr || smallest.size < truncated->max_batch_size)) {
+  const auto cap = own_settings_of(trace.sampling).max_batch_size;
+  if (smallest.size < mean && (!cap || smallest.size < *cap)) {
     check(smallest.step, smallest.size);
   }
   if (largest.size > mean) {
@@ -55,7 +57,7 @@ void check_size_spread(const TraceSummary& trace, CountLaw sizes, const std::str
                        Findings& findings) {
   const Extent extent(trace);
   double log_slack = 0;
-  if (std::holds_alternative<BallsInBins>(trace.sampling)) {
+  if (traits_of(trace.sampling).once_per_epoch) {
     // An epoch's sizes are independent Poisson counts, given that they sum to the dataset.
     sizes = CountLaw::poisson(sizes.mean());
     const double epochs =
@@ -80,9 +82,8 @@ double check_random_sizes(const TraceSummary& trace, const std::string& kind, Fi
   const Extent extent(trace);
   double rate = drawing_rate(trace.sampling);
   CountLaw sizes = CountLaw::binomial(extent.records, rate);
-  const auto* truncated = std::get_if<TruncatedPoisson>(&trace.sampling);
-  if (truncated != nullptr) {
-    sizes = sizes.capped(truncated->max_batch_size);
+  if (const auto cap = own_settings_of(trace.sampling).max_batch_size) {
+    sizes = sizes.capped(*cap);
     rate = std::min(rate, sizes.mean() / extent.records);
   }
   if (findings.add_if_unlikely(log_binomial_tail(extent.records * extent.steps, rate, extent.rows),
@@ -156,10 +157,13 @@ void check_neighbouring_steps(const TraceSummary& trace, double rate, const std:
 }  // namespace
 
 double drawing_rate(const Sampling& sampling) {
-  return std::holds_alternative<BallsInBins>(sampling)
-             ? 1 / static_cast<double>(steps_per_epoch(sampling))
-             : static_cast<double>(batch_size(sampling)) /
-                   static_cast<double>(dataset_size(sampling));
+  const double share =
+      static_cast<double>(batch_size(sampling)) / static_cast<double>(dataset_size(sampling));
+  return visit_cases(
+      sampling, [&](const Poisson&) { return share; },
+      [&](const TruncatedPoisson&) { return share; }, [&](const FixedSize&) { return share; },
+      [&](const Shuffle&) { return share; },
+      [&](const BallsInBins&) { return 1 / static_cast<double>(steps_per_epoch(sampling)); });
 }
 
 void check_neighbouring_records(const TraceSummary& trace, double rate, const std::string& kind,
@@ -170,8 +174,8 @@ void check_neighbouring_records(const TraceSummary& trace, double rate, const st
     return;
   }
   double together = rate * rate;
-  if (!std::holds_alternative<Poisson>(trace.sampling) &&
-      !std::holds_alternative<BallsInBins>(trace.sampling)) {
+  if (traits_of(trace.sampling).fixed_batch_sizes ||
+      own_settings_of(trace.sampling).max_batch_size) {
     // Where records compete for places, the batches' own sizes give the chance.
     double pairs = 0;
     for (const TraceSummary::Batch& batch : trace.batches) {
@@ -186,20 +190,25 @@ void check_neighbouring_records(const TraceSummary& trace, double rate, const st
 }
 
 void check_laws(const TraceSummary& trace, Findings& findings) {
-  if (std::holds_alternative<Shuffle>(trace.sampling)) {
-    return;
-  }
   const Extent extent(trace);
   const std::string kind = text("not_", name_of(trace.sampling));
-  const double rate = std::holds_alternative<FixedSize>(trace.sampling)
-                          ? std::min(1.0, extent.rows / extent.steps / extent.records)
-                          : check_random_sizes(trace, kind, findings);
-  check_neighbouring_records(trace, rate, kind, findings);
-  if (!std::holds_alternative<BallsInBins>(trace.sampling)) {
+  const auto check_independent_steps = [&](double rate) {
+    check_neighbouring_records(trace, rate, kind, findings);
     check_uses(trace, rate, kind, findings);
     check_ends(trace, rate, kind, findings);
     check_neighbouring_steps(trace, rate, kind, findings);
-  }
+  };
+  const auto checked_rate = [&] { return check_random_sizes(trace, kind, findings); };
+  visit_cases(
+      trace.sampling, [&](const Poisson&) { check_independent_steps(checked_rate()); },
+      [&](const TruncatedPoisson&) { check_independent_steps(checked_rate()); },
+      [&](const FixedSize&) {
+        check_independent_steps(std::min(1.0, extent.rows / extent.steps / extent.records));
+      },
+      [](const Shuffle&) {},  // Its guarantee holds for any order.
+      [&](const BallsInBins&) {
+        check_neighbouring_records(trace, checked_rate(), kind, findings);
+      });
 }
 
 }  // namespace shoal::detail

@@ -2,18 +2,18 @@
 #include <optional>
 
 #include "privacy/audit/trace_checks.h"
+#include "privacy/sampling/traits.h"
 
 namespace shoal::detail {
 namespace {
 
-// For FixedSize and Shuffle, whose batch sizes are known beforehand.
 void check_exact_sizes(const TraceSummary& trace, Findings& findings) {
   const std::int64_t batch = batch_size(trace.sampling);
   const std::int64_t epoch_steps = steps_per_epoch(trace.sampling);
+  const bool ends_short = traits_of(trace.sampling).once_per_epoch;
   const auto due_at = [&](std::int64_t step) {
-    return std::holds_alternative<Shuffle>(trace.sampling)
-               ? std::min(batch, dataset_size(trace.sampling) - step % epoch_steps * batch)
-               : batch;
+    return ends_short ? std::min(batch, dataset_size(trace.sampling) - step % epoch_steps * batch)
+                      : batch;
   };
   std::int64_t right = 0;
   std::int64_t first_wrong = 0;
@@ -70,31 +70,30 @@ std::string ranks_of(const TraceSummary::Offences& repeats) {
 
 void check_rules(const TraceSummary& trace, Findings& findings) {
   const Sampling& sampling = trace.sampling;
-  const bool is_shuffle = std::holds_alternative<Shuffle>(sampling);
-  const bool is_binned = std::holds_alternative<BallsInBins>(sampling);
+  const SamplerTraits traits = traits_of(sampling);
   if (const auto& outside = trace.out_of_range; outside.count > 0) {
     findings.add("index_out_of_range", "indices run from 0 to ", dataset_size(sampling) - 1,
                  ", but step ", outside.example.step, " has index ", outside.example.index,
                  " (rows outside: ", outside.count, ")");
   }
-  if (is_shuffle || std::holds_alternative<FixedSize>(sampling)) {
+  if (traits.fixed_batch_sizes) {
     check_exact_sizes(trace, findings);
   }
-  if (const auto* truncated = std::get_if<TruncatedPoisson>(&sampling)) {
-    check_cap(trace, truncated->max_batch_size, findings);
+  if (const auto cap = own_settings_of(sampling).max_batch_size) {
+    check_cap(trace, *cap, findings);
   }
   if (const auto& repeats = trace.repeated_in_step; repeats.count > 0) {
     findings.add("repeated_in_step", "index ", repeats.example.index, " is in step ",
                  repeats.example.step, " more than once", ranks_of(repeats),
                  " (repeats in all: ", repeats.count, ")");
   }
-  if (const auto& repeats = trace.repeated_in_epoch;
-      repeats.count > 0 && (is_shuffle || is_binned)) {
+  if (const auto& repeats = trace.repeated_in_epoch; repeats.count > 0 && traits.once_per_epoch) {
     findings.add("repeated_in_epoch", "index ", repeats.example.index, " is in step ",
                  repeats.earlier.step, " and again in step ", repeats.example.step,
                  " of the same epoch", ranks_of(repeats), " (repeats in all: ", repeats.count, ")");
   }
-  if (is_binned) {
+  // With fixed sizes, a missing record already shows as a wrong size.
+  if (traits.once_per_epoch && !traits.fixed_batch_sizes) {
     check_whole_epochs(trace, findings);
   }
 }

@@ -6,6 +6,7 @@
 #include "privacy/accounting/curve.h"
 #include "privacy/accounting/figures.h"
 #include "privacy/base/require.h"
+#include "privacy/sampling/traits.h"
 
 namespace shoal::reporting {
 namespace {
@@ -35,8 +36,8 @@ Chart against_steps(const Report& report) {
               .x = {"steps", 0, std::max(5.0, static_cast<double>(last))},
               .y = epsilon_axis(last_epsilon),
               .marker = {static_cast<double>(report.steps), report.epsilon}};
-  // Shuffling's curve is a staircase, and costs nothing to work out.
-  const bool stairs = std::holds_alternative<Shuffle>(report.plan->sampling()) &&
+  // Without amplification the curve is a staircase, and costs nothing to work out.
+  const bool stairs = !detail::traits_of(report.plan->sampling()).amplified &&
                       report.plan->noise_schedule().size() < 10'000;
   const int count = stairs ? 400 : 14;
   chart.dashed_line.push_back(chart.marker);

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "privacy/sampling/traits.h"
 #include "shoal/privacy/report.h"
 
 namespace shoal {
@@ -37,12 +38,8 @@ std::string Report::to_json() const {
     json["batch_size"] = batch_size;
   }
   if (plan) {
-    if (const auto* truncated = std::get_if<TruncatedPoisson>(&plan->sampling())) {
-      json["max_batch_size"] = truncated->max_batch_size;
-    }
-    if (const auto* shuffle = std::get_if<Shuffle>(&plan->sampling())) {
-      json["drop_last"] = shuffle->drop_last;
-    }
+    detail::for_each_own_setting(plan->sampling(),
+                                 [&](const char* name, auto value) { json[name] = value; });
     if (plan->account_as()) {
       json["account_as"] = name_of(*plan->account_as());
     }

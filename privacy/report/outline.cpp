@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "privacy/accounting/figures.h"
-#include "privacy/base/require.h"
+#include "privacy/base/text.h"
+#include "privacy/sampling/traits.h"
 
 namespace shoal::reporting {
 namespace {
@@ -42,12 +43,9 @@ std::string sampler_text(const Report& report) {
     words += text(", batch size ", report.batch_size, ", dataset size ", report.dataset_size);
   }
   if (report.plan) {
-    if (const auto* truncated = std::get_if<TruncatedPoisson>(&report.plan->sampling())) {
-      words += text(", batches cut to ", truncated->max_batch_size);
-    }
-    if (const auto* shuffle = std::get_if<Shuffle>(&report.plan->sampling())) {
-      words += shuffle->drop_last ? ", short batch dropped" : "";
-    }
+    const auto [max_batch_size, drop_last] = detail::own_settings_of(report.plan->sampling());
+    words += max_batch_size ? text(", batches cut to ", *max_batch_size) : "";
+    words += drop_last.value_or(false) ? ", short batch dropped" : "";
   }
   return words;
 }

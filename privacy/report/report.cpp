@@ -4,28 +4,21 @@
 #include <limits>
 #include <ostream>
 
-#include "privacy/base/require.h"
+#include "privacy/base/text.h"
+#include "privacy/report/sampling_assumption.h"
+#include "privacy/sampling/traits.h"
 
 namespace shoal {
 namespace {
 
 using detail::text;
 
-std::string sampling_assumption(const Sampling& sampling) {
-  if (std::holds_alternative<Shuffle>(sampling)) {
-    return "No index is used twice in an epoch, and the order does not depend on the data. A "
-           "started epoch counts in full.";
-  }
-  return text("Batches are drawn by the ", name_of(sampling),
-              " sampler, and who was in each batch, and how many, stays secret.");
-}
-
 std::vector<std::string> assumptions_of(const Plan& plan) {
   return {
       "Whoever runs the training is trusted with the data (the central model).",
       text("Each ", plan.unit(), " is one index of the dataset. Its gradient is clipped, and ",
            "depends on no other ", plan.unit(), "."),
-      sampling_assumption(plan.sampling()),
+      reporting::sampling_assumption(plan.sampling()),
       "The noise is Gaussian, fresh in each step, and secret.",
       "The sizes, the noise multiplier and the number of steps are public, and fixed beforehand.",
       "Every noisy update may be published, and so every checkpoint and the final model.",
@@ -59,7 +52,7 @@ Report make_report(const Plan& plan, std::int64_t steps) {
   report.dataset_size = dataset_size(plan.sampling());
   report.batch_size = batch_size(plan.sampling());
   report.nominal_epsilon = plan.nominal_epsilon_after(steps);
-  if (std::holds_alternative<Shuffle>(plan.sampling())) {
+  if (!detail::traits_of(plan.sampling()).amplified) {
     report.epsilon_lower_bound =
         epsilon_lower_bound(plan.event(steps), plan.adjacency(), plan.delta());
   }

@@ -5,15 +5,11 @@
 #include "privacy/base/require.h"
 #include "privacy/random/keys.h"
 #include "privacy/random/stream.h"
-#include "privacy/sampling/draws.h"
 #include "privacy/sampling/launcher.h"
+#include "privacy/sampling/samplers.h"
 
 namespace shoal::detail {
 namespace {
-
-bool draws_whole_epochs(const Sampling& sampling) {
-  return std::holds_alternative<Shuffle>(sampling) || std::holds_alternative<BallsInBins>(sampling);
-}
 
 OrderSeed derive_order_seed(const Key& key) {
   const Key derived = derive_key(key, "public order");
@@ -30,11 +26,12 @@ BatchSource::BatchSource(const Sampling& sampling, const Key& key,
       steps_per_epoch_(steps_per_epoch(sampling)),
       key_(derive_key(key, "sampling")),
       order_seed_(order_seed ? *order_seed : derive_order_seed(key)) {
-  require(!draws_whole_epochs(sampling) || dataset_size(sampling) <= EpochOrder::kMaxRecords,
+  const SamplerTraits traits = traits_of(sampling);
+  require(!traits.once_per_epoch || dataset_size(sampling) <= EpochOrder::kMaxRecords,
           name_of(sampling), " keeps an epoch's order in memory, for at most ",
           EpochOrder::kMaxRecords, " records, but dataset_size is ", dataset_size(sampling),
           "; use poisson, truncated_poisson or fixed_size, whose cost goes with the batch");
-  if (std::holds_alternative<Shuffle>(sampling)) {
+  if (traits.keeps_order_seed) {
     key_ = KeyAccess::from_bytes(order_seed_, /*secure=*/false, /*shared=*/true);
   }
 }
@@ -43,20 +40,20 @@ std::vector<std::int64_t> BatchSource::batch(std::int64_t epoch, std::int64_t st
   require(epoch >= 0, "epoch must be at least 0, got ", epoch);
   require(step >= 0 && step < steps_per_epoch_, "step must be between 0 and ", steps_per_epoch_ - 1,
           ", got ", step);
-  if (draws_whole_epochs(sampling_)) {
-    return batch_from_order(epoch, step);
-  }
-  const std::int64_t records = dataset_size(sampling_);
-  RandomStream random(epoch_key(epoch), step);
-  if (std::holds_alternative<FixedSize>(sampling_)) {
-    return draw_subset(random, records, batch_size(sampling_));
-  }
-  const double rate = static_cast<double>(batch_size(sampling_)) / static_cast<double>(records);
-  std::vector<std::int64_t> drawn = draw_poisson(random, records, rate);
-  if (const auto* truncated = std::get_if<TruncatedPoisson>(&sampling_)) {
-    truncate_at_random(random, drawn, truncated->max_batch_size);
-  }
-  return drawn;
+  return visit_definition(sampling_, [&]<typename Definition>(Definition, const auto& kind) {
+    if constexpr (Definition::kOncePerEpoch) {
+      const std::lock_guard lock(mutex_);
+      if (order_ == nullptr || ordered_epoch_ != epoch) {
+        order_.reset();  // Two orders are never in memory at once.
+        order_ = std::make_shared<const EpochOrder>(Definition::draw_epoch(kind, epoch_key(epoch)));
+        ordered_epoch_ = epoch;
+      }
+      return order_->batch(step);
+    } else {
+      RandomStream random(epoch_key(epoch), step);
+      return Definition::draw_step(kind, random);
+    }
+  });
 }
 
 std::vector<std::int64_t> BatchSource::batch_at(std::int64_t run_step) const {
@@ -66,21 +63,6 @@ std::vector<std::int64_t> BatchSource::batch_at(std::int64_t run_step) const {
 
 Key BatchSource::epoch_key(std::int64_t epoch) const {
   return derive_key(key_, name_of(sampling_), epoch);
-}
-
-std::vector<std::int64_t> BatchSource::batch_from_order(std::int64_t epoch,
-                                                        std::int64_t step) const {
-  const std::lock_guard lock(mutex_);
-  if (order_ == nullptr || ordered_epoch_ != epoch) {
-    order_.reset();  // Two orders are never in memory at once.
-    const std::int64_t records = dataset_size(sampling_);
-    order_ = std::make_shared<const EpochOrder>(
-        std::holds_alternative<Shuffle>(sampling_)
-            ? EpochOrder::shuffled(epoch_key(epoch), records, batch_size(sampling_))
-            : EpochOrder::binned(epoch_key(epoch), records, steps_per_epoch_));
-    ordered_epoch_ = epoch;
-  }
-  return order_->batch(step);
 }
 
 std::int64_t share_size(std::int64_t count, int rank, int world_size) {

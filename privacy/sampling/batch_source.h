@@ -37,7 +37,6 @@ class BatchSource {
 
  private:
   Key epoch_key(std::int64_t epoch) const;
-  std::vector<std::int64_t> batch_from_order(std::int64_t epoch, std::int64_t step) const;
 
   Sampling sampling_;
   std::int64_t steps_per_epoch_;

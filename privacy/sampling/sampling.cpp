@@ -3,25 +3,9 @@
 #include <array>
 
 #include "privacy/base/require.h"
+#include "privacy/sampling/samplers.h"
 
 namespace shoal {
-namespace {
-
-struct Traits {
-  std::string_view name;
-  Adjacency default_adjacency;
-};
-
-// In the order of Sampling's alternatives.
-constexpr std::array<Traits, std::variant_size_v<Sampling>> kTraits{{
-    {"poisson", Adjacency::add_remove},
-    {"truncated_poisson", Adjacency::add_remove},
-    {"fixed_size", Adjacency::replace_one},
-    {"shuffle", Adjacency::zero_out},
-    {"balls_in_bins", Adjacency::add_remove},
-}};
-
-}  // namespace
 
 void validate(const Sampling& sampling) {
   using detail::require;
@@ -32,10 +16,9 @@ void validate(const Sampling& sampling) {
   require(batch >= 1, "batch_size must be at least 1, got ", batch);
   require(batch <= records, "batch_size ", batch, " exceeds dataset_size ", records,
           ": a batch never repeats a record; use a batch_size of at most ", records);
-  if (const auto* truncated = std::get_if<TruncatedPoisson>(&sampling)) {
-    require(truncated->max_batch_size >= 1, "max_batch_size must be at least 1, got ",
-            truncated->max_batch_size, "; choose it a few deviations above batch_size");
-  }
+  detail::visit_definition(sampling, []<typename Definition>(Definition, const auto& kind) {
+    Definition::validate_own_settings(kind);
+  });
 }
 
 std::int64_t dataset_size(const Sampling& sampling) {
@@ -48,18 +31,20 @@ std::int64_t batch_size(const Sampling& sampling) {
 
 std::int64_t steps_per_epoch(const Sampling& sampling) {
   validate(sampling);
-  const auto* shuffle = std::get_if<Shuffle>(&sampling);
   const std::int64_t batch = batch_size(sampling);
-  const bool drop_last = shuffle != nullptr && shuffle->drop_last;
+  const bool drop_last = detail::own_settings_of(sampling).drop_last.value_or(false);
   return (dataset_size(sampling) + (drop_last ? 0 : batch - 1)) / batch;
 }
 
 Adjacency default_adjacency(const Sampling& sampling) {
-  return kTraits.at(sampling.index()).default_adjacency;
+  return detail::visit_definition(sampling, []<typename Definition>(Definition, const auto&) {
+    return Definition::kDefaultAdjacency;
+  });
 }
 
 std::string_view name_of(const Sampling& sampling) {
-  return kTraits.at(sampling.index()).name;
+  return detail::visit_definition(
+      sampling, []<typename Definition>(Definition, const auto&) { return Definition::kName; });
 }
 
 std::string_view name_of(Adjacency adjacency) {

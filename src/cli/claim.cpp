@@ -4,6 +4,8 @@
 
 #include "privacy/accounting/names.h"
 #include "privacy/base/require.h"
+#include "privacy/base/variants.h"
+#include "privacy/sampling/traits.h"
 
 namespace shoal::cli {
 namespace {
@@ -56,14 +58,19 @@ Sampling named_by(const Arguments& arguments, const std::string& flag) {
                         arguments.whole_number("--max-batch-size"), arguments.has("--drop-last"));
 }
 
+std::string sampler_help() {
+  std::string names;
+  for (const Sampling& kind : detail::one_of_each<Sampling>()) {
+    names += detail::text(names.empty() ? "" : ", ", name_of(kind));
+  }
+  return detail::text("How batches are really drawn: ", names, " or full_batch");
+}
+
 }  // namespace
 
 std::vector<Flag> claim_flags(Given given) {
   return {
-      {"--sampler", "NAME",
-       "How batches are really drawn: poisson, truncated_poisson, fixed_size, shuffle, "
-       "balls_in_bins or full_batch",
-       true},
+      {"--sampler", "NAME", sampler_help(), true},
       {"--dataset-size", "N", "Records in the dataset, up to 10^15"},
       {"--batch-size", "B", "Records in a global batch, or their expected number"},
       {"--sample-rate", "Q", "B / N, in place of the two sizes"},
@@ -87,15 +94,15 @@ std::vector<Flag> claim_flags(Given given) {
 
 Sampling sampling_of(const Arguments& arguments) {
   const Sampling sampling = named_by(arguments, "--sampler");
-  const Sampling other =
-      arguments.has("--account-as") ? named_by(arguments, "--account-as") : sampling;
-  require(!arguments.has("--max-batch-size") ||
-              std::holds_alternative<TruncatedPoisson>(sampling) ||
-              std::holds_alternative<TruncatedPoisson>(other),
+  const detail::OwnSettings own = detail::own_settings_of(sampling);
+  const detail::OwnSettings other =
+      arguments.has("--account-as") ? detail::own_settings_of(named_by(arguments, "--account-as"))
+                                    : own;
+  require(!arguments.has("--max-batch-size") || own.max_batch_size.has_value() ||
+              other.max_batch_size.has_value(),
           "--max-batch-size does not apply to ", name_of(sampling),
           "; if batches are cut, use --sampler truncated_poisson");
-  require(!arguments.has("--drop-last") || std::holds_alternative<Shuffle>(sampling) ||
-              std::holds_alternative<Shuffle>(other),
+  require(!arguments.has("--drop-last") || own.drop_last.has_value() || other.drop_last.has_value(),
           "--drop-last applies only to shuffle, not to ", name_of(sampling));
   return sampling;
 }
