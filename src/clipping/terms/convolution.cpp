@@ -27,8 +27,7 @@ constexpr std::int64_t kLargestSmallProduct = std::int64_t{1} << 20;
 void small_products(const at::Tensor& left, const at::Tensor& right, const at::Tensor& target) {
   TORCH_INTERNAL_ASSERT(right.stride(2) == 1);
   for (std::int64_t i = 0; i < left.size(0); ++i) {
-    small_product_kernel()(rows_of(left, i), left.stride(2), rows_of(right, i),
-                           floats_of(target, i));
+    write_small_product(rows_of(left, i), left.stride(2), rows_of(right, i), floats_of(target, i));
   }
 }
 
@@ -120,7 +119,7 @@ class ConvolutionTerm final : public Term {
   bool suits_small_products() const {
     return images_.is_cpu() && images_.size(1) == 1 && convolution_.groups == 1 &&
            size() / convolution_.weight[0] >= kLeastProductWidth &&
-           size() * tokens() <= kLargestSmallProduct && small_product_kernel() != nullptr;
+           size() * tokens() <= kLargestSmallProduct && kernels_beat_blas();
   }
 
   // False for a transposed convolution with so much output padding that whole patches lie in it.

@@ -19,7 +19,7 @@ constexpr double kGramUnderflow = 1e-30;
 // The kernel takes whole examples, so it needs enough of them to keep most threads busy.
 bool suits_kernel(const at::Tensor& rows) {
   return rows.is_cpu() && rows.scalar_type() == at::kFloat && rows.stride(2) == 1 &&
-         2 * rows.size(0) > at::get_num_threads() && gram_kernel() != nullptr;
+         2 * rows.size(0) > at::get_num_threads() && kernels_beat_blas();
 }
 
 at::Tensor grams_by_kernel(const at::Tensor& rows) {
@@ -29,7 +29,7 @@ at::Tensor grams_by_kernel(const at::Tensor& rows) {
   auto* const target = static_cast<double*>(grams.mutable_data_ptr());
   compat::in_parallel(rows.size(0), 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
-      gram_kernel()(rows_of(rows, i), target + i * count * count);
+      write_gram(rows_of(rows, i), target + i * count * count);
     }
   });
   return grams;

@@ -1,83 +1,105 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "src/clipping/backends/cpu/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/gram.cpp"
+#include <hwy/foreach_target.h>
+
 #include "src/clipping/backends/cpu/vectors.h"
 
-namespace shoal::clipping {
-
-#ifdef __x86_64__
+HWY_BEFORE_NAMESPACE();
+namespace shoal::clipping::HWY_NAMESPACE {
 namespace {
 
-constexpr std::int64_t kColumnsAtOnce = 1024;
+// The rounding error grows with the products that one lane sums. The margin that terms/gram.cpp
+// allows for it holds for all targets, so a narrow vector takes fewer columns.
+constexpr std::int64_t kProductsInLane = 128;
+constexpr std::int64_t kColumnsAtOnce = std::min<std::int64_t>(kProductsInLane * kLanes, 1024);
 
-// Adds the products over columns [begin, end) of Height rows from `top` and Width rows from `left`.
-// The sums fill the vector registers. Past the last row, that row is used again and not stored.
-template <typename Vector, int Height, int Width>
-[[gnu::always_inline]] inline void add_tile(const FloatRows& rows, std::int64_t top,
-                                            std::int64_t left, std::int64_t begin, std::int64_t end,
-                                            double* gram) {
-  constexpr std::int64_t kLanes = sizeof(Vector) / sizeof(float);
-  std::array<const float*, Height + Width> lines{};
-  for (int i = 0; i < Height + Width; ++i) {
-    const std::int64_t row = i < Height ? top + i : left + i - Height;
+// A tile's sums, a vector from each of its kWidth rows and one more fill the registers.
+constexpr int kHeight = kRegisters == 32 ? 6 : 4;
+constexpr int kWidth = kRegisters == 32 ? 4 : 3;
+
+template <typename Tag>
+HWY_INLINE auto fold_to_four_lanes(Tag /*tag*/, hn::Vec<Tag> vector) {
+  if constexpr (hn::MaxLanes(Tag()) <= 4) {
+    return vector;
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Add(fold_to_four_lanes(half, LowerHalf(half, vector)),
+                   fold_to_four_lanes(half, UpperHalf(half, vector)));
+  }
+}
+
+// Highway's own sum leaves the order open, and a seeded run must not depend on its version.
+HWY_INLINE float sum_of_lanes(Vector vector) {
+  float lanes[4] = {};
+  hn::StoreU(fold_to_four_lanes(Floats(), vector), hn::CappedTag<float, 4>(), lanes);
+  return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+}
+
+// Adds the products over columns [begin, end) of kHeight rows from `top` and kWidth rows from
+// `left`. Past the last row, that row is used again and not stored.
+HWY_INLINE void add_tile(const FloatRows& rows, std::int64_t top, std::int64_t left,
+                         std::int64_t begin, std::int64_t end, double* gram) {
+  std::array<const float*, kHeight + kWidth> lines{};
+  for (int i = 0; i < kHeight + kWidth; ++i) {
+    const std::int64_t row = i < kHeight ? top + i : left + i - kHeight;
     lines[i] = rows.data + std::min(row, rows.count - 1) * rows.stride;
   }
-  Vector sums[Height][Width] = {};
+  Vector sums[kHeight][kWidth];
+  HWY_UNROLL(8)
+  for (auto& row : sums) {
+    HWY_UNROLL(8)
+    for (Vector& sum : row) {
+      sum = hn::Zero(Floats());
+    }
+  }
   std::int64_t column = begin;
   for (; column + kLanes <= end; column += kLanes) {
-    Vector across[Width];
-#pragma GCC unroll 8
-    for (int j = 0; j < Width; ++j) {
-      std::memcpy(&across[j], lines[Height + j] + column, sizeof(Vector));
+    Vector across[kWidth];
+    HWY_UNROLL(8)
+    for (int j = 0; j < kWidth; ++j) {
+      across[j] = hn::LoadU(Floats(), lines[kHeight + j] + column);
     }
-#pragma GCC unroll 8
-    for (int i = 0; i < Height; ++i) {
-      Vector down;
-      std::memcpy(&down, lines[i] + column, sizeof(Vector));
-#pragma GCC unroll 8
-      for (int j = 0; j < Width; ++j) {
-        sums[i][j] += down * across[j];
+    HWY_UNROLL(8)
+    for (int i = 0; i < kHeight; ++i) {
+      const Vector down = hn::LoadU(Floats(), lines[i] + column);
+      HWY_UNROLL(8)
+      for (int j = 0; j < kWidth; ++j) {
+        sums[i][j] = hn::MulAdd(down, across[j], sums[i][j]);
       }
     }
   }
-  using Quad = float __attribute__((vector_size(16)));
-  float totals[Height][Width];
-#pragma GCC unroll 8
-  for (int i = 0; i < Height; ++i) {
-#pragma GCC unroll 8
-    for (int j = 0; j < Width; ++j) {
-      const Vector sum = sums[i][j];
-      Quad quads[kLanes / 4];
-      std::memcpy(quads, &sum, sizeof(sum));
-      Quad quad = quads[0] + quads[1];
-      if constexpr (kLanes == 16) {
-        quad += quads[2] + quads[3];
-      }
-      totals[i][j] = (quad[0] + quad[2]) + (quad[1] + quad[3]);
+  float totals[kHeight][kWidth];
+  HWY_UNROLL(8)
+  for (int i = 0; i < kHeight; ++i) {
+    HWY_UNROLL(8)
+    for (int j = 0; j < kWidth; ++j) {
+      totals[i][j] = sum_of_lanes(sums[i][j]);
     }
   }
-  for (int i = 0; i < Height && top + i < rows.count; ++i) {
-    for (int j = 0; j < Width && left + j <= top + i; ++j) {
+  for (int i = 0; i < kHeight && top + i < rows.count; ++i) {
+    for (int j = 0; j < kWidth && left + j <= top + i; ++j) {
       float total = totals[i][j];
       for (std::int64_t rest = column; rest < end; ++rest) {
-        total += lines[i][rest] * lines[Height + j][rest];
+        total += lines[i][rest] * lines[kHeight + j][rest];
       }
       gram[(top + i) * rows.count + left + j] += total;
     }
   }
 }
 
-template <typename Vector, int Height, int Width>
-[[gnu::always_inline]] inline void tiled_gram(const FloatRows& rows, double* gram) {
+void write_gram(const FloatRows& rows, double* gram) {
   const std::int64_t count = rows.count;
   std::fill_n(gram, count * count, 0.0);
   for (std::int64_t begin = 0; begin < rows.width; begin += kColumnsAtOnce) {
     const std::int64_t end = std::min(begin + kColumnsAtOnce, rows.width);
-    for (std::int64_t top = 0; top < count; top += Height) {
-      for (std::int64_t left = 0; left < std::min(top + Height, count); left += Width) {
-        add_tile<Vector, Height, Width>(rows, top, left, begin, end, gram);
+    for (std::int64_t top = 0; top < count; top += kHeight) {
+      for (std::int64_t left = 0; left < std::min(top + kHeight, count); left += kWidth) {
+        add_tile(rows, top, left, begin, end, gram);
       }
     }
   }
@@ -88,23 +110,18 @@ template <typename Vector, int Height, int Width>
   }
 }
 
-[[gnu::target("avx2,fma")]] void gram_with_avx2(const FloatRows& rows, double* gram) {
-  tiled_gram<Avx2Vector, 4, 3>(rows, gram);
-}
-
-[[gnu::target("avx512f,fma")]] void gram_with_avx512(const FloatRows& rows, double* gram) {
-  tiled_gram<Avx512Vector, 6, 4>(rows, gram);
-}
-
 }  // namespace
+}  // namespace shoal::clipping::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 
-GramKernel gram_kernel() {
-  return widest_kernel(gram_with_avx2, gram_with_avx512);
+#if HWY_ONCE
+namespace shoal::clipping {
+
+HWY_EXPORT(write_gram);
+
+void write_gram(const FloatRows& rows, double* gram) {
+  HWY_DYNAMIC_DISPATCH(write_gram)(rows, gram);
 }
-#else
-GramKernel gram_kernel() {
-  return nullptr;
-}
-#endif
 
 }  // namespace shoal::clipping
+#endif

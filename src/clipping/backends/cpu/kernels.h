@@ -16,18 +16,19 @@ struct FloatRows {
 };
 
 // Writes the inner products of `rows` to the count x count matrix `gram`, with half the work of a
-// matrix product. It sums at most 1024 products in float32, and those sums in double.
-using GramKernel = void (*)(const FloatRows& rows, double* gram);
-// Null if this processor has none.
-GramKernel gram_kernel();
+// matrix product. It sums at most 1024 products in float32, at most 128 of them in one lane, and
+// those sums in double.
+void write_gram(const FloatRows& rows, double* gram);
 
 // Writes left @ right to `product`, row by row. `left_step` is the distance between neighbours in a
 // row of `left`. It does not pack its operands, which is most of BLAS's time on small matrices.
-using SmallProductKernel = void (*)(const FloatRows& left, std::int64_t left_step,
-                                    const FloatRows& right, float* product);
+// `right` is at least kLeastProductWidth wide.
+void write_small_product(const FloatRows& left, std::int64_t left_step, const FloatRows& right,
+                         float* product);
 constexpr std::int64_t kLeastProductWidth = 16;
-// Null if this processor has none.
-SmallProductKernel small_product_kernel();
+
+// Whether the two kernels above are worth calling on this processor. They are correct on all.
+bool kernels_beat_blas();
 
 // Adds, over all rows, the gradients of a layer norm's scale and shift.
 void add_layer_norm_gradients(const FloatRows& gradient, const float* input, const float* means,

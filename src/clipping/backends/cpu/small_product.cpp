@@ -1,73 +1,74 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "src/clipping/backends/cpu/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/small_product.cpp"
+#include <hwy/foreach_target.h>
+
 #include "src/clipping/backends/cpu/vectors.h"
 
-namespace shoal::clipping {
-
-#ifdef __x86_64__
+HWY_BEFORE_NAMESPACE();
+namespace shoal::clipping::HWY_NAMESPACE {
 namespace {
 
+// A tile's sums take half of the vector registers, and each of its rows takes a pointer.
+constexpr int kVectors = kLeastProductWidth / kLanes;
+constexpr int kHeight = std::clamp(kRegisters / 2 / kVectors, 1, 8);
+
 // A tile at an edge repeats the last row, or overlaps its neighbour, and so writes values again.
-template <typename Vector, int Height>
-[[gnu::always_inline]] inline void tiled_product(const FloatRows& left, std::int64_t left_step,
-                                                 const FloatRows& right, float* product) {
-  constexpr std::int64_t kLanes = sizeof(Vector) / sizeof(float);
-  constexpr std::int64_t kVectors = kLeastProductWidth / kLanes;
+void write_small_product(const FloatRows& left, std::int64_t left_step, const FloatRows& right,
+                         float* product) {
   for (std::int64_t start = 0; start < right.width; start += kLeastProductWidth) {
     const std::int64_t column = std::min(start, right.width - kLeastProductWidth);
-    for (std::int64_t top = 0; top < left.count; top += Height) {
-      std::array<const float*, Height> lines{};
-      for (int i = 0; i < Height; ++i) {
+    for (std::int64_t top = 0; top < left.count; top += kHeight) {
+      std::array<const float*, kHeight> lines{};
+      Vector sums[kHeight][kVectors];
+      HWY_UNROLL(8)
+      for (int i = 0; i < kHeight; ++i) {
         lines[i] = left.data + std::min(top + i, left.count - 1) * left.stride;
+        HWY_UNROLL(8)
+        for (Vector& sum : sums[i]) {
+          sum = hn::Zero(Floats());
+        }
       }
-      Vector sums[Height][kVectors] = {};
       for (std::int64_t k = 0; k < right.count; ++k) {
-#pragma GCC unroll 8
+        HWY_UNROLL(8)
         for (int j = 0; j < kVectors; ++j) {
-          Vector across;
-          std::memcpy(&across, right.data + k * right.stride + column + j * kLanes, sizeof(Vector));
-#pragma GCC unroll 8
-          for (int i = 0; i < Height; ++i) {
-            sums[i][j] += lines[i][k * left_step] * across;
+          const Vector across =
+              hn::LoadU(Floats(), right.data + k * right.stride + column + j * kLanes);
+          HWY_UNROLL(8)
+          for (int i = 0; i < kHeight; ++i) {
+            sums[i][j] = hn::MulAdd(hn::Set(Floats(), lines[i][k * left_step]), across, sums[i][j]);
           }
         }
       }
-#pragma GCC unroll 8
-      for (int i = 0; i < Height; ++i) {
+      HWY_UNROLL(8)
+      for (int i = 0; i < kHeight; ++i) {
         float* const row = product + std::min(top + i, left.count - 1) * right.width + column;
-#pragma GCC unroll 8
+        HWY_UNROLL(8)
         for (int j = 0; j < kVectors; ++j) {
-          const Vector sum = sums[i][j];
-          std::memcpy(row + j * kLanes, &sum, sizeof(Vector));
+          hn::StoreU(sums[i][j], Floats(), row + j * kLanes);
         }
       }
     }
   }
 }
 
-[[gnu::target("avx2,fma")]] void product_with_avx2(const FloatRows& left, std::int64_t left_step,
-                                                   const FloatRows& right, float* product) {
-  tiled_product<Avx2Vector, 4>(left, left_step, right, product);
-}
-
-[[gnu::target("avx512f,fma")]] void product_with_avx512(const FloatRows& left,
-                                                        std::int64_t left_step,
-                                                        const FloatRows& right, float* product) {
-  tiled_product<Avx512Vector, 8>(left, left_step, right, product);
-}
-
 }  // namespace
+}  // namespace shoal::clipping::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 
-SmallProductKernel small_product_kernel() {
-  return widest_kernel(product_with_avx2, product_with_avx512);
+#if HWY_ONCE
+namespace shoal::clipping {
+
+HWY_EXPORT(write_small_product);
+
+void write_small_product(const FloatRows& left, std::int64_t left_step, const FloatRows& right,
+                         float* product) {
+  HWY_DYNAMIC_DISPATCH(write_small_product)(left, left_step, right, product);
 }
-#else
-SmallProductKernel small_product_kernel() {
-  return nullptr;
-}
-#endif
 
 }  // namespace shoal::clipping
+#endif

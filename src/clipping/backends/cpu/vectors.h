@@ -1,19 +1,26 @@
-#pragma once
+// The vectors of the target being compiled. Highway flips the toggle between targets, so this guard
+// admits the file once for each.
+#if defined(SHOAL_CLIPPING_VECTORS_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SHOAL_CLIPPING_VECTORS_H
+#undef SHOAL_CLIPPING_VECTORS_H
+#else
+#define SHOAL_CLIPPING_VECTORS_H
+#endif
 
-#ifdef __x86_64__
-namespace shoal::clipping {
+#include <hwy/highway.h>
 
-using Avx2Vector = float __attribute__((vector_size(32)));
-using Avx512Vector = float __attribute__((vector_size(64)));
+#include <cstdint>
 
-// The kernel for this processor's widest vectors, or null.
-template <typename Kernel>
-Kernel widest_kernel(Kernel avx2, Kernel avx512) {
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
-    return nullptr;
-  }
-  return __builtin_cpu_supports("avx512f") ? avx512 : avx2;
-}
+namespace shoal::clipping::HWY_NAMESPACE {
 
-}  // namespace shoal::clipping
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+
+constexpr std::int64_t kLanes = hn::MaxLanes(Floats());
+constexpr int kRegisters = HWY_ARCH_ARM_A64 || HWY_TARGET == HWY_AVX3 ? 32 : 16;
+
+}  // namespace shoal::clipping::HWY_NAMESPACE
+
 #endif

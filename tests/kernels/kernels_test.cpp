@@ -1,0 +1,231 @@
+#include "src/clipping/backends/cpu/kernels.h"
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <cmath>
+#include <random>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tests/kernels/vector_targets.h"
+
+namespace shoal::clipping {
+namespace {
+
+using testing::ForcedTarget;
+using testing::vector_targets;
+
+// The most that one rounding to float32 changes a number, relatively.
+constexpr double kRounding = 0x1p-24;
+// What terms/gram.cpp allows for.
+constexpr double kGramMargin = 4e-6;
+// Lies after each output, and must still be there afterwards.
+constexpr float kFence = -7;
+
+// Its rows are unaligned and lie between NaNs, which spoil the result of a kernel that strays.
+class Matrix {
+ public:
+  template <typename Entry>
+  Matrix(std::int64_t count, std::int64_t width, Entry entry)
+      : count_(count), width_(width), values_(kGap + count * (width + kGap), NAN) {
+    for (std::int64_t row = 0; row < count; ++row) {
+      for (std::int64_t column = 0; column < width; ++column) {
+        values_[place(row, column)] = entry(row, column);
+      }
+    }
+  }
+
+  FloatRows rows() const { return {values_.data() + kGap, count_, width_, width_ + kGap}; }
+  double operator()(std::int64_t row, std::int64_t column) const {
+    return values_[place(row, column)];
+  }
+
+ private:
+  static constexpr std::int64_t kGap = 3;
+
+  std::int64_t place(std::int64_t row, std::int64_t column) const {
+    return kGap + row * (width_ + kGap) + column;
+  }
+
+  std::int64_t count_;
+  std::int64_t width_;
+  std::vector<float> values_;
+};
+
+Matrix random_matrix(std::int64_t count, std::int64_t width, std::mt19937& random) {
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  return {count, width, [&](std::int64_t, std::int64_t) { return uniform(random); }};
+}
+
+// The worst difference from a sum in double, as a share of the sum of its terms' sizes.
+class WorstError {
+ public:
+  template <typename Term>
+  void compare(double found, std::int64_t terms, Term term) {
+    double sum = 0;
+    double mass = 1e-300;
+    for (std::int64_t k = 0; k < terms; ++k) {
+      sum += term(k);
+      mass += std::abs(term(k));
+    }
+    worst_ = std::max(worst_, std::isnan(found) ? HUGE_VAL : std::abs(found - sum) / mass);
+  }
+
+  double value() const { return worst_; }
+
+ private:
+  double worst_ = 0;
+};
+
+double gram_error(const Matrix& matrix) {
+  const FloatRows rows = matrix.rows();
+  std::vector<double> gram(rows.count * rows.count, NAN);
+  gram.push_back(kFence);
+  write_gram(rows, gram.data());
+  REQUIRE(gram.back() == kFence);
+  WorstError error;
+  for (std::int64_t i = 0; i < rows.count; ++i) {
+    for (std::int64_t j = 0; j < rows.count; ++j) {
+      error.compare(gram[i * rows.count + j], rows.width,
+                    [&](std::int64_t k) { return matrix(i, k) * matrix(j, k); });
+    }
+  }
+  return error.value();
+}
+
+// Of left @ right, or of left.T @ right.
+double product_error(const Matrix& left, bool transposed, const Matrix& right) {
+  const FloatRows stored = left.rows();
+  const FloatRows rows =
+      transposed ? FloatRows{stored.data, stored.width, stored.count, 1} : stored;
+  const std::int64_t width = right.rows().width;
+  std::vector<float> product(rows.count * width, NAN);
+  product.push_back(kFence);
+  write_small_product(rows, transposed ? stored.stride : 1, right.rows(), product.data());
+  REQUIRE(product.back() == kFence);
+  WorstError error;
+  for (std::int64_t i = 0; i < rows.count; ++i) {
+    for (std::int64_t j = 0; j < width; ++j) {
+      error.compare(product[i * width + j], rows.width, [&](std::int64_t k) {
+        return (transposed ? left(k, i) : left(i, k)) * right(k, j);
+      });
+    }
+  }
+  return error.value();
+}
+
+}  // namespace
+
+TEST_CASE("a Gram matrix is right at every edge of a tile, a vector and a block") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(1);
+  for (const std::int64_t count : {0, 1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 25}) {
+    for (const std::int64_t width :
+         {0, 1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 127, 129, 511, 513, 1023, 1024, 1025, 2063}) {
+      CAPTURE(target.name(), count, width);
+      CHECK(gram_error(random_matrix(count, width, random)) < 1e-6);
+    }
+  }
+}
+
+TEST_CASE("a Gram matrix stays within its margin where every product rounds the same way") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(2);
+  for (const std::int64_t width : {1023, 1024, 4099}) {
+    const Matrix levels = random_matrix(48, 1, random);
+    const Matrix constant_rows(48, width, [&](std::int64_t row, std::int64_t) {
+      return static_cast<float>(levels(row, 0));
+    });
+    CAPTURE(target.name(), width);
+    CHECK(gram_error(constant_rows) < kGramMargin);
+  }
+}
+
+TEST_CASE("no lane of a Gram matrix sums more than 128 products") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  // Each small product that follows a large one in its lane is lost whole.
+  const float small = std::sqrt(0.999F * static_cast<float>(kRounding));
+  for (const std::int64_t large : {1, 4, 8, 16}) {
+    const Matrix rows(
+        2, 4096, [&](std::int64_t, std::int64_t column) { return column < large ? 1 : small; });
+    CAPTURE(target.name(), large);
+    // Adding up the lanes rounds four times at most.
+    CHECK(gram_error(rows) < (128 + 4) * kRounding);
+  }
+}
+
+TEST_CASE("a value that is not finite spoils its own row and column of a Gram matrix, alone") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  constexpr std::int64_t kCount = 7;
+  constexpr std::int64_t kWidth = 19;
+  for (const float bad : {NAN, INFINITY}) {
+    for (std::int64_t place = 0; place < kCount * kWidth; ++place) {
+      std::vector<float> values(kCount * kWidth, 1);
+      values[place] = bad;
+      std::vector<double> gram(kCount * kCount);
+      write_gram({values.data(), kCount, kWidth, kWidth}, gram.data());
+      std::int64_t wrong = 0;
+      for (std::int64_t i = 0; i < kCount * kCount; ++i) {
+        const bool spoilt = i / kCount == place / kWidth || i % kCount == place / kWidth;
+        wrong += spoilt ? std::isfinite(gram[i]) : gram[i] != kWidth;
+      }
+      CAPTURE(target.name(), bad, place);
+      CHECK(wrong == 0);
+    }
+  }
+}
+
+TEST_CASE("a small product is right at every edge of a tile, with either layout on the left") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(3);
+  for (const std::int64_t count : {1, 2, 3, 4, 5, 7, 8, 9, 17}) {
+    for (const std::int64_t depth : {0, 1, 2, 25, 169}) {
+      for (const std::int64_t width : {16, 17, 31, 32, 33, 75}) {
+        CAPTURE(target.name(), count, depth, width);
+        const Matrix right = random_matrix(depth, width, random);
+        const double limit = static_cast<double>(depth + 1) * kRounding;
+        CHECK(product_error(random_matrix(count, depth, random), false, right) < limit);
+        CHECK(product_error(random_matrix(depth, count, random), true, right) < limit);
+      }
+    }
+  }
+}
+
+TEST_CASE("a layer norm's gradients are added to what is there") {
+  std::mt19937 random(4);
+  for (const std::int64_t count : {0, 1, 2, 13}) {
+    for (const std::int64_t width : {1, 3, 4, 7, 8, 17, 67}) {
+      const Matrix gradient = random_matrix(count, width, random);
+      const Matrix input = random_matrix(count, width, random);
+      const Matrix means = random_matrix(1, count, random);
+      const Matrix inverses = random_matrix(1, count, random);
+      std::vector<float> scale(width + 1, kFence);
+      std::vector<float> shift(width + 1, kFence);
+      add_layer_norm_gradients(gradient.rows(), input.rows().data, means.rows().data,
+                               inverses.rows().data, scale.data(), shift.data());
+      WorstError error;
+      for (std::int64_t i = 0; i < width; ++i) {
+        error.compare(scale[i], count + 1, [&](std::int64_t k) {
+          return k == count ? kFence
+                            : (input(k, i) - means(0, k)) * inverses(0, k) * gradient(k, i);
+        });
+        error.compare(shift[i], count + 1,
+                      [&](std::int64_t k) { return k == count ? kFence : gradient(k, i); });
+      }
+      CAPTURE(count, width);
+      CHECK(error.value() < static_cast<double>(count + 3) * kRounding);
+      CHECK((scale.back() == kFence && shift.back() == kFence));
+    }
+  }
+}
+
+TEST_CASE("BLAS is left only for vectors with fused multiply-adds") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  const std::set<std::string> fused{"AVX2", "AVX3", "NEON", "NEON_WITHOUT_AES"};
+  CAPTURE(target.name());
+  CHECK(kernels_beat_blas() == fused.contains(target.name()));
+}
+
+}  // namespace shoal::clipping
