@@ -12,10 +12,16 @@
 #include "privacy/random/keys.h"
 #include "privacy/random/stream.h"
 
-namespace shoal::detail {
-namespace {
+// Highway compiles what follows once for each kind of vector. The compiler vectorises the loops,
+// whose arithmetic is shared with the GPU.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "privacy/noise/noise.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
 
-constexpr int kGridBitsBelowStddev = 16;
+HWY_BEFORE_NAMESPACE();
+namespace shoal::detail::HWY_NAMESPACE {
+namespace {
 
 // Noise is always made a whole tile at a time, by the same instructions, so a value cannot depend
 // on where a slice ends. A tile stays in the first-level cache.
@@ -27,16 +33,9 @@ struct alignas(64) Workspace {
   ~Workspace() { wipe(this, sizeof(*this)); }
 };
 
-NoiseScales noise_scales(const NoiseRequest& request) {
-  const double grid = noise_grid(request.stddev);
-  return {.inverse_grid = 1 / grid,
-          .stddev_in_grid_units = request.stddev / grid,
-          .scaled_grid = grid * request.scale};
-}
-
 // gaussian_pair() in three loops: one would be too long a chain for the processor to overlap
 // rounds.
-[[gnu::always_inline]] inline void draw_tile(Workspace& work, double stddev) {
+HWY_INLINE void draw_tile(Workspace& work, double stddev) {
   auto& [words, noise] = work;
   for (std::size_t i = 0; i < kHalfTile; ++i) {
     const ReducedUniform uniform = uniform_for_radius(words[i], words[i + kHalfTile]);
@@ -53,11 +52,9 @@ NoiseScales noise_scales(const NoiseRequest& request) {
   }
 }
 
-// Inlined into one function for each vector level, and vectorised there by the compiler.
 template <typename Real>
-[[gnu::always_inline]] inline void noise_slice(std::span<Real> values, const Key& key,
-                                               const NoiseRequest& request) {
-  const NoiseScales scales = noise_scales(request);
+HWY_INLINE void noise_slice(std::span<Real> values, const Key& key, const NoiseRequest& request,
+                            NoiseScales scales) {
   KeyStream stream(key, request.step, request.offset / kTile * (kTile / kWordsPerBlock));
   Workspace work;
   std::size_t skipped = request.offset % kTile;
@@ -73,54 +70,48 @@ template <typename Real>
   }
 }
 
-#ifdef __x86_64__
-template <typename Real>
-[[gnu::target("avx2,fma")]] void noise_slice_avx2(std::span<Real> values, const Key& key,
-                                                  const NoiseRequest& request) {
-  noise_slice(values, key, request);
+// Highway's tables cannot hold a template.
+void noise_floats(std::span<float> values, const Key& key, const NoiseRequest& request,
+                  NoiseScales scales) {
+  noise_slice(values, key, request, scales);
 }
 
-template <typename Real>
-[[gnu::target("avx512f,avx512dq,avx512vl,fma")]] void noise_slice_avx512(
-    std::span<Real> values, const Key& key, const NoiseRequest& request) {
-  noise_slice(values, key, request);
-}
-#endif
-
-std::vector<VectorLevel> detect_vector_levels() {
-  std::vector levels{VectorLevel::portable};
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    levels.push_back(VectorLevel::avx2);
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl")) {
-      levels.push_back(VectorLevel::avx512);
-    }
-  }
-#endif
-  return levels;
+void noise_doubles(std::span<double> values, const Key& key, const NoiseRequest& request,
+                   NoiseScales scales) {
+  noise_slice(values, key, request, scales);
 }
 
-template <typename Real>
-void dispatch(std::span<Real> values, const Key& key, const NoiseRequest& request,
-              VectorLevel level) {
+}  // namespace
+}  // namespace shoal::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shoal::detail {
+namespace {
+
+constexpr int kGridBitsBelowStddev = 16;
+
+HWY_EXPORT(noise_floats);
+HWY_EXPORT(noise_doubles);
+
+NoiseScales noise_scales(const NoiseRequest& request) {
+  const double grid = noise_grid(request.stddev);
+  return {.inverse_grid = 1 / grid,
+          .stddev_in_grid_units = request.stddev / grid,
+          .scaled_grid = grid * request.scale};
+}
+
+template <typename Real, typename Kernel>
+void add_noise_with(Kernel kernel, std::span<Real> values, const Key& key,
+                    const NoiseRequest& request) {
   validate(request);
-  require(level <= supported_vector_levels().back(), "this processor lacks that vector level");
   if (request.stddev == 0) {
     for (Real& value : values) {
       value = static_cast<Real>(value * request.scale);
     }
     return;
   }
-#ifdef __x86_64__
-  if (level == VectorLevel::avx512) {
-    return noise_slice_avx512(values, key, request);
-  }
-  if (level == VectorLevel::avx2) {
-    return noise_slice_avx2(values, key, request);
-  }
-#endif
-  noise_slice(values, key, request);
+  kernel(values, key, request, noise_scales(request));
 }
 
 }  // namespace
@@ -145,19 +136,13 @@ NoiseJob noise_job(const Key& key, const NoiseRequest& request, std::int64_t cou
   return job;
 }
 
-const std::vector<VectorLevel>& supported_vector_levels() {
-  static const std::vector<VectorLevel> levels = detect_vector_levels();
-  return levels;
+void add_noise(std::span<float> values, const Key& key, const NoiseRequest& request) {
+  add_noise_with(HWY_DYNAMIC_DISPATCH(noise_floats), values, key, request);
 }
 
-void add_noise(std::span<float> values, const Key& key, const NoiseRequest& request,
-               VectorLevel level) {
-  dispatch(values, key, request, level);
-}
-
-void add_noise(std::span<double> values, const Key& key, const NoiseRequest& request,
-               VectorLevel level) {
-  dispatch(values, key, request, level);
+void add_noise(std::span<double> values, const Key& key, const NoiseRequest& request) {
+  add_noise_with(HWY_DYNAMIC_DISPATCH(noise_doubles), values, key, request);
 }
 
 }  // namespace shoal::detail
+#endif

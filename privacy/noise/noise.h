@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "shoal/privacy/key.h"
 
@@ -29,16 +28,9 @@ struct NoiseJob;
 // What the GPU needs for a request whose stddev is above 0. It holds the key: wipe it after use.
 NoiseJob noise_job(const Key& key, const NoiseRequest& request, std::int64_t count);
 
-enum class VectorLevel { portable, avx2, avx512 };
-
-// What this processor can run, the fastest last.
-const std::vector<VectorLevel>& supported_vector_levels();
-
 // values[i] = scale * round_to_grid(values[i] + stddev * z(key, step, offset + i)), in double, on
 // the calling thread. z is standard normal, and does not depend on how the sum is sliced.
-void add_noise(std::span<float> values, const Key& key, const NoiseRequest& request,
-               VectorLevel level = supported_vector_levels().back());
-void add_noise(std::span<double> values, const Key& key, const NoiseRequest& request,
-               VectorLevel level = supported_vector_levels().back());
+void add_noise(std::span<float> values, const Key& key, const NoiseRequest& request);
+void add_noise(std::span<double> values, const Key& key, const NoiseRequest& request);
 
 }  // namespace shoal::detail

@@ -4,7 +4,6 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <functional>
 #include <span>
@@ -14,12 +13,14 @@
 #include "privacy/random/stream.h"
 #include "src/mechanism/gaussian_noise.h"
 #include "tests/bench/stopwatch.h"
+#include "tests/kernels/vector_targets.h"
 
 namespace {
 
 struct Contender {
   std::string name;
   std::function<void()> run;
+  std::int64_t target = shoal::testing::kBestTarget;
   std::vector<double> seconds;
 };
 
@@ -42,13 +43,13 @@ void compare(std::int64_t count) {
                                          stream.fill(words);
                                        }
                                      }}};
-  for (const VectorLevel level : supported_vector_levels()) {
-    constexpr std::array kNames{"portable", "AVX2", "AVX-512"};
-    contenders.push_back({std::string("  one thread, ") + kNames.at(static_cast<int>(level)),
-                          [&, level] { add_noise(floats, key, request, level); }});
+  for (const std::int64_t target : shoal::testing::vector_targets()) {
+    contenders.push_back({std::string("  one thread, ") + hwy::TargetName(target),
+                          [&] { add_noise(floats, key, request); }, target});
   }
   for (std::int64_t round = 0; round < std::max<std::int64_t>(9, 30'000'000 / count); ++round) {
     for (Contender& contender : contenders) {
+      const shoal::testing::ForcedTarget target(contender.target);
       contender.seconds.push_back(shoal::testing::seconds_of(contender.run));
     }
   }

@@ -10,6 +10,7 @@
 
 #include "privacy/noise/chacha_core.h"
 #include "privacy/random/stream.h"
+#include "tests/kernels/vector_targets.h"
 #include "tests/support/statistics.h"
 
 namespace shoal::detail {
@@ -104,7 +105,8 @@ TEST_CASE("the noise is independent across positions, steps and keys") {
 }
 
 TEST_CASE("every vector level adds, rounds and scales as the reference does") {
-  const VectorLevel level = GENERATE(from_range(supported_vector_levels()));
+  const testing::ForcedTarget target(GENERATE(from_range(testing::vector_targets())));
+  CAPTURE(target.name());
   constexpr std::size_t kCount = 20'480;
   const NoiseRequest request{.step = 5, .stddev = 0.3, .scale = 1.0 / 3};
   const double grid = 0x1p-18;
@@ -120,8 +122,8 @@ TEST_CASE("every vector level adds, rounds and scales as the reference does") {
     expected[i] = static_cast<double>(std::rint(sum / grid) * grid) * request.scale;
   }
   std::vector<float> floats(values.begin(), values.end());
-  add_noise(values, kKey, request, level);
-  add_noise(floats, kKey, request, level);
+  add_noise(values, kKey, request);
+  add_noise(floats, kKey, request);
   CHECK(values == expected);
   CHECK(floats == std::vector<float>(expected.begin(), expected.end()));
 }
