@@ -27,6 +27,7 @@ if(SKBUILD)
   include(cmake/ShoalWheel.cmake)
 endif()
 
+include(cmake/ShoalSimd.cmake)
 add_subdirectory(privacy)
 add_subdirectory(src/cli)
 

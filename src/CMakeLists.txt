@@ -1,5 +1,6 @@
 shoal_sources(sources compat model distributed mechanism clipping independence checkpoint engine
   federated statistics canaries)
+list(REMOVE_ITEM sources ${kernel_sources})
 add_library(shoal SHARED ${sources})
 add_library(shoal::shoal ALIAS shoal)
 shoal_configure_target(shoal)
@@ -7,9 +8,7 @@ target_link_libraries(shoal PUBLIC shoal::privacy torch)
 # This code steers LibTorch's kernels; more optimisation only lengthens the build.
 target_compile_options(shoal PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 shoal_precompile_torch(shoal)
-shoal_sources(kernels clipping/backends/cpu)
-set_source_files_properties(${kernels} PROPERTIES
-  COMPILE_OPTIONS "-O3;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:shoal_kernels>)
 
 find_package(nlohmann_json 3.11 REQUIRED)
 target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -19,9 +19,13 @@ function(shoal_test_suite name)
   endif()
 endfunction()
 
-foreach(name random noise sampling accounting ledger audit cli)
+foreach(name random noise sampling accounting ledger audit cli kernels)
   shoal_test_suite(${name})
 endforeach()
+target_link_libraries(test_noise PRIVATE shoal_simd)
+target_link_libraries(test_kernels PRIVATE shoal_simd shoal_kernels)
+
+include(sampling/compile_checks.cmake)
 
 if(SHOAL_WITH_TORCH)
   foreach(name clipping mechanism distributed engine)

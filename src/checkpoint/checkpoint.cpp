@@ -84,8 +84,8 @@ void require_no_difference(const std::filesystem::path& path, std::string_view s
   throw PrivacyError(message);
 }
 
-std::vector<std::string> model_differences(const Record& record,
-                                           const Header& header, const Model& model, const TensorsByName& weights) {
+std::vector<std::string> model_differences(const Record& record, const Header& header,
+                                           const Model& model, const TensorsByName& weights) {
   // By name: what the checkpoint has, and what the model has.
   std::map<std::string, std::pair<std::string, std::string>> sides;
   for (const auto& [name, description] : record.parameters) {
@@ -100,8 +100,7 @@ std::vector<std::string> model_differences(const Record& record,
     }
     if (auto& [saved, own] = sides[stored.name]; saved == own) {
       saved = type_and_shape(stored);
-      own =
-          weights.contains(stored.name) ? type_and_shape(weights.at(stored.name)) : "";
+      own = weights.contains(stored.name) ? type_and_shape(weights.at(stored.name)) : "";
     }
   }
   std::vector<std::string> differences;
@@ -207,7 +206,8 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
     weights = weights_by_name(model, /*trainable_only=*/false);
     optimized = optimizer.parameters();
     require_no_difference(path, "plan", record.plan.differences(subject.run.plan()));
-    require_no_difference(path, "model", model_differences(record, loaded.header(), model, weights));
+    require_no_difference(path, "model",
+                          model_differences(record, loaded.header(), model, weights));
     require_no_difference(
         path, "optimizer",
         optimizer_differences(record.optimized, names_of_optimized(model, optimizer)));

@@ -42,7 +42,8 @@ class Bounds {
 
  private:
   void split_evenly(double clip_norm, const model::Slots& slots);
-  void assign_by_name(const LayerBounds& layers, const model::Slots& slots, const NamedTensors& names);
+  void assign_by_name(const LayerBounds& layers, const model::Slots& slots,
+                      const NamedTensors& names);
   double vote_weight() const;
 
   Clipping kind_;

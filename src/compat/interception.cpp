@@ -67,10 +67,10 @@ void dispatch_to_interceptor(const c10::OperatorHandle& operation, c10::Dispatch
 }
 
 [[noreturn]] void refuse_taken_key(const std::string& use) {
-  throw PrivacyError(detail::text(
-      "shoal checks the model through LibTorch's dispatch key ", kClaimedKey,
-      ", but another library in this process has registered ", use,
-      " for that key. Train in a process that does not load that library"));
+  throw PrivacyError(
+      detail::text("shoal checks the model through LibTorch's dispatch key ", kClaimedKey,
+                   ", but another library in this process has registered ", use,
+                   " for that key. Train in a process that does not load that library"));
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ struct MasterAddress {
 MasterAddress launcher_master_address(const Placement& placement);
 
 // Waits for all ranks. Throws DistributedError, naming those that did not come.
-compat::Backends connect_ranks(const Placement& placement, const MasterAddress& master, Seconds timeout);
+compat::Backends connect_ranks(const Placement& placement, const MasterAddress& master,
+                               Seconds timeout);
 
 inline std::chrono::milliseconds in_milliseconds(Seconds time) {
   return std::chrono::ceil<std::chrono::milliseconds>(time);

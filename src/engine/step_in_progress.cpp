@@ -15,8 +15,7 @@ void require_in_turn(bool holds, const char* rule) {
   }
 }
 
-constexpr const char* kStepIsBusy =
-    "a step is in progress: your function must not end it";
+constexpr const char* kStepIsBusy = "a step is in progress: your function must not end it";
 constexpr const char* kStepHasEnded = "this step has been released or abandoned; begin another";
 
 }  // namespace

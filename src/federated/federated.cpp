@@ -130,14 +130,13 @@ FederatedEngine::FederatedEngine(Model model, const Plan& plan, const FederatedO
                                         world, settings_of_federation(trainer.model(), options)));
 
   common.shard = state.options.shard;
-  state.run.emplace(
-      plan, common,
-      detail::SumOptions{
-          .size = trainer.size() * (state.is_scaffold() ? 2 : 1),
-          .type = trainer.flat_options(),
-          .purpose = detail::text("federated training, ", name_of(options.algorithm)),
-          .clipping = detail::describe_row_clipping(options.clip_norm),
-          .physical_batch_size = 1});
+  state.run.emplace(plan, common,
+                    detail::SumOptions{
+                        .size = trainer.size() * (state.is_scaffold() ? 2 : 1),
+                        .type = trainer.flat_options(),
+                        .purpose = detail::text("federated training, ", name_of(options.algorithm)),
+                        .clipping = detail::describe_row_clipping(options.clip_norm),
+                        .physical_batch_size = 1});
   detail::copy_weights_from_first(world, trainer.model());
   state.start_corrections(world);
 }

@@ -16,7 +16,8 @@ double gradient_norm(const Tensors& gradient) {
       if (!part.defined()) {
         continue;
       }
-      total.add({clipping::squared_row_norms((in_double ? part.to(at::kDouble) : part).unsqueeze(0))});
+      total.add(
+          {clipping::squared_row_norms((in_double ? part.to(at::kDouble) : part).unsqueeze(0))});
     }
     return total.value.defined() ? total.value.item<double>() : 0;
   };

@@ -55,8 +55,9 @@ void Inspector::refuse_if_unsafe(Causes causes) const {
   // The other causes are found before the first step that has them is released.
   const bool may_be_old =
       causes.mixing || causes.ignores_indices || !causes.changed_parameters.empty() ||
-      std::ranges::any_of(causes.data_in_buffers,
-                          [&](const auto& name) { return cleared_buffers_.contains(name) || state_.missed_buffers().contains(name); });
+      std::ranges::any_of(causes.data_in_buffers, [&](const auto& name) {
+        return cleared_buffers_.contains(name) || state_.missed_buffers().contains(name);
+      });
   refuse_if_any(causes, may_be_old && step_ > 0);
 }
 

@@ -211,14 +211,17 @@ class MixingCheck {
     }
     const bool rounding =
         coarse || (same_kernels && values_close(in_batch.losses, single.losses, 1e-5, 1e-6));
-    co_return rounding && distance.relative <= kRoundedGradient ? Finding::same : Finding::unexplained;
+    co_return rounding&& distance.relative <= kRoundedGradient ? Finding::same
+                                                               : Finding::unexplained;
   }
 
   // How far a gradient moves when nothing but its rounding changes: far, if its terms cancel.
   Task<double> rounding_error(std::int64_t probe) const {
     constexpr double kOddWeight = 0.7;
     const Measurement plain = co_await trial_.measure(alone(probe), 0);
-    const auto odd_weight = [](const at::Tensor& losses) { return at::full_like(losses, kOddWeight); };
+    const auto odd_weight = [](const at::Tensor& losses) {
+      return at::full_like(losses, kOddWeight);
+    };
     Measurement scaled = co_await trial_.measure(alone(probe), odd_weight);
     for (at::Tensor& part : scaled.gradient) {
       if (part.defined()) {

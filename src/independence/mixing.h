@@ -24,6 +24,6 @@ struct MixingResult {
 // the checks so far, and varies the places that are looked at. Differences far below `clip_norm`
 // never lead to a refusal.
 Task<MixingResult> check_mixing(Trial& trial, at::Tensor indices, std::int64_t round,
-                          double clip_norm);
+                                double clip_norm);
 
 }  // namespace shoal::independence

@@ -67,7 +67,7 @@ Task<bool> Router::check(at::Tensor indices) {
   } else if (clearance.settled) {
     on_graph_ = true;
   }
-  co_return on_graph_ && clearance.settled;
+  co_return on_graph_&& clearance.settled;
 }
 
 void Router::leave_graph(const std::string& obstacle) {

@@ -73,7 +73,8 @@ OpenStep Run::begin(double sensitivity) {
 
 at::Tensor Run::take_empty_buffer() {
   // Whoever kept the last release must see neither it change nor a sum without noise.
-  if (at::Tensor last = std::move(last_release_); last.defined() && last.storage().use_count() == 1) {
+  if (at::Tensor last = std::move(last_release_);
+      last.defined() && last.storage().use_count() == 1) {
     last.zero_();
     return last;
   }

@@ -25,10 +25,11 @@ void require_safe_optimizer(const Optimizer& optimizer, const Model& model) {
   for (std::size_t position = 0; position < parameters.size(); ++position) {
     const at::Tensor& parameter = parameters[position];
     if (parameter.requires_grad() && !known.contains(compat::identity_of(parameter))) {
-      throw PrivacyError(detail::text("the optimizer's parameter ", position, ", of shape ",
-                              parameter.sizes(), ", is not in the model, so its gradient would be ",
-                              "neither clipped nor noised. Add it to the model, freeze it, or ",
-                              "take it out of the optimizer"));
+      throw PrivacyError(
+          detail::text("the optimizer's parameter ", position, ", of shape ", parameter.sizes(),
+                       ", is not in the model, so its gradient would be ",
+                       "neither clipped nor noised. Add it to the model, freeze it, or ",
+                       "take it out of the optimizer"));
     }
   }
 }

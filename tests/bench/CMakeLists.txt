@@ -9,6 +9,7 @@ endforeach()
 if(SHOAL_WITH_TORCH)
   add_executable(bench_noise bench_noise.cpp)
   shoal_torch_program(bench_noise)
+  target_link_libraries(bench_noise PRIVATE shoal_simd)
 
   find_package(Catch2 3 REQUIRED)
   find_package(nlohmann_json 3.11 REQUIRED)
