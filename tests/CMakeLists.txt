@@ -28,7 +28,7 @@ target_link_libraries(test_kernels PRIVATE shoal_simd shoal_kernels)
 include(sampling/compile_checks.cmake)
 
 if(SHOAL_WITH_TORCH)
-  foreach(name clipping mechanism distributed engine)
+  foreach(name clipping mechanism distributed engine compatibility)
     shoal_test_suite(${name} TORCH)
   endforeach()
 endif()

@@ -1,0 +1,2 @@
+# docs/installing.md
+shoal --version
