@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "shoal/privacy/errors.h"
+#include "src/python/bindings/annotated.h"
 
-// What both extension modules share.
+// What both extension modules share. Their stubs are generated from their signatures, so give each
+// argument a name and a type, and bind a class before any function that takes or returns it.
 namespace shoal::python {
 
 namespace py = pybind11;

@@ -31,7 +31,9 @@ Report audit_python_trace(const std::filesystem::path& path, const Sampling& sam
       claimed_epsilon);
 }
 
-ScoreAudit audit_python_scores(const py::object& included, const py::object& scores, double delta,
+using Numbers = Annotated<"collections.abc.Iterable[typing.SupportsFloat]">;
+
+ScoreAudit audit_python_scores(const Numbers& included, const Numbers& scores, double delta,
                                double confidence, std::optional<double> claimed_epsilon) {
   const auto coins = list_of<double>(included, "included must be booleans");
   const auto values = list_of<double>(scores, "scores must be numbers");

@@ -2,17 +2,19 @@
 
 #include <optional>
 
+#include "shoal/privacy/plan.h"
 #include "src/python/bindings/common.h"
 #include "src/python/bindings/privacy/libraries.h"
 
-// shoal._privacy: one function, one file and one stub in shoal/_privacy/ for each topic.
+// shoal._privacy: one function and one file for each topic.
 namespace shoal::python {
 
 void bind_sampling(py::module_& module);
 void bind_sampler(py::module_& module);
 void bind_accounting(py::module_& module);
-void bind_plan(py::module_& module);
-void bind_report(py::module_& module);
+py::class_<Plan> bind_plan(py::module_& module);
+// Also adds Plan.report(), as each of the two classes names the other.
+void bind_report(py::module_& module, py::class_<Plan> plan);
 void bind_shard(py::module_& module);
 void bind_audit(py::module_& module);
 

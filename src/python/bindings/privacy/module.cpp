@@ -37,8 +37,7 @@ PYBIND11_MODULE(_privacy, module) {
   bind_sampling(module);
   bind_sampler(module);
   bind_accounting(module);
-  bind_plan(module);
-  bind_report(module);
+  bind_report(module, bind_plan(module));
   bind_shard(module);
   bind_audit(module);
 }

@@ -1,6 +1,5 @@
 #include "shoal/privacy/plan.h"
 
-#include "shoal/privacy/report.h"
 #include "src/python/bindings/privacy/bindings.h"
 
 namespace shoal::python {
@@ -43,8 +42,8 @@ Plan make_plan(const Sampling& sampling, double delta, std::optional<std::int64_
 
 }  // namespace
 
-void bind_plan(py::module_& module) {
-  py::class_<Plan>(module, "Plan", kPlanDoc)
+py::class_<Plan> bind_plan(py::module_& module) {
+  return py::class_<Plan>(module, "Plan", kPlanDoc)
       .def(py::init(&make_plan), "sampling"_a, py::kw_only(), "delta"_a, "steps"_a = py::none(),
            "epochs"_a = py::none(), "epsilon"_a = py::none(), "noise_multiplier"_a = py::none(),
            "adjacency"_a = py::none(), "unit"_a = "record", "account_as"_a = py::none(),
@@ -82,13 +81,6 @@ void bind_plan(py::module_& module) {
           },
           "steps"_a = py::none(), "The first steps, or all, to compose in a PrivacyCurve.")
       .def("curve", &Plan::curve, ReleaseGil(), "The whole plan's guarantee at every delta.")
-      .def(
-          "report",
-          [](const Plan& self, std::optional<std::int64_t> steps) {
-            return make_report(self, steps.value_or(self.steps()));
-          },
-          "steps"_a = py::none(), ReleaseGil(),
-          "The report that a run would give after the first steps, or after all.")
       .def("differences", &Plan::differences, "other"_a, "One line for each setting that differs.")
       .def("to_json", &Plan::to_json, "Every setting, exactly.")
       .def_static("from_json", &Plan::from_json, "json"_a, "The inverse of to_json().")

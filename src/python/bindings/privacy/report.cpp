@@ -6,8 +6,8 @@
 namespace shoal::python {
 namespace {
 
-py::dict details_by_name(const Report& report) {
-  py::dict details;
+auto details_by_name(const Report& report) {
+  py::typing::Dict<py::str, decltype(Detail::value)> details;
   for (const Detail& detail : report.details) {
     details[py::str(detail.name)] = detail.value;
   }
@@ -26,7 +26,7 @@ void bind_ledger_readers(py::module_& module) {
 
 }  // namespace
 
-void bind_report(py::module_& module) {
+void bind_report(py::module_& module, py::class_<Plan> plan) {
   py::class_<Finding>(module, "Finding", "Something that an audit found wrong.")
       .def_readonly("kind", &Finding::kind, "A fixed name, such as 'batch_size'.")
       .def_readonly("message", &Finding::message)
@@ -75,6 +75,13 @@ void bind_report(py::module_& module) {
                                             "secure"_a = self.secure));
       });
 
+  plan.def(
+      "report",
+      [](const Plan& self, std::optional<std::int64_t> steps) {
+        return make_report(self, steps.value_or(self.steps()));
+      },
+      "steps"_a = py::none(), ReleaseGil(),
+      "The report that a run would give after the first steps, or after all.");
   bind_ledger_readers(module);
 }
 

@@ -35,10 +35,10 @@ void bind_key(py::module_& module) {
       .def(py::init<>(), "A fresh 256-bit key from the operating system.")
       .def_static(
           "shared",
-          [](const py::object& process_group) {
+          [](const Annotated<"torch.distributed.ProcessGroup | None">& process_group) {
             const py::object training =
                 py::module_::import("shoal._torch_version").attr("import_training")();
-            return training.attr("shared_key")(process_group);
+            return Annotated<"shoal._privacy.Key">(training.attr("shared_key")(process_group));
           },
           "process_group"_a = py::none(),
           "One fresh key for all ranks of a torch.distributed group, by default the default one. "
@@ -58,7 +58,8 @@ void bind_sampler(py::module_& module) {
   bind_key(module);
 
   py::class_<SamplerPass>(module, "_SamplerPass")
-      .def("__iter__", [](const py::object& self) { return self; })
+      .def(
+          "__iter__", [](SamplerPass& self) { return &self; }, py::return_value_policy::reference)
       .def("__next__", &SamplerPass::next);
 
   py::class_<Sampler>(module, "Sampler", R"(This rank's share of each global batch.

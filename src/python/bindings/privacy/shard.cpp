@@ -16,8 +16,11 @@ labels     One whole number for each record. Other strategies use them only for 
 drop_last  Leaves dataset_size % world_size records out, so that all parts are equal in size.
 copies     How many ranks hold each part. Exactly one of them owns it.)";
 
+using Indices = Annotated<"collections.abc.Iterable[typing.SupportsIndex]">;
+using Labels = Annotated<"collections.abc.Iterable[typing.SupportsIndex] | None">;
+
 Shard make_shard(std::int64_t dataset_size, std::optional<int> rank, std::optional<int> world_size,
-                 const std::string& strategy, std::uint64_t seed, const py::object& labels,
+                 const std::string& strategy, std::uint64_t seed, const Labels& labels,
                  bool drop_last, int copies) {
   default_to_process_group(rank, world_size);
   const detail::Placement placement = detail::resolve_placement(rank, world_size);
@@ -53,7 +56,7 @@ void bind_partition_check(py::module_& module) {
   py::class_<PartitionPart>(module, "PartitionPart",
                             "The global indices that one rank owns, for check_partition(). Ranks "
                             "that agree on the partition have the same fingerprint.")
-      .def(py::init([](std::int64_t dataset_size, const py::object& indices,
+      .def(py::init([](std::int64_t dataset_size, const Indices& indices,
                        std::uint64_t fingerprint) {
              return PartitionPart{dataset_size, fingerprint,
                                   list_of<std::int64_t>(indices, "indices must be whole numbers")};

@@ -1,15 +1,18 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 
 #include "shoal/model.h"
 #include "shoal/optimizer.h"
+#include "shoal/privacy/key.h"
+#include "shoal/privacy/shard.h"
 #include "shoal/world.h"
 #include "src/python/bindings/common.h"
 #include "src/python/bindings/training/libraries.h"
 
-// shoal._training: one function, one file and one stub in shoal/_training/ for each topic.
+// shoal._training: one function and one file for each topic.
 // Release the GIL around whatever runs autograd or waits for another rank. A std::function that
 // was made from a Python callable takes it back by itself.
 namespace shoal::python {
@@ -23,12 +26,24 @@ void bind_statistics(py::module_& module);
 void bind_federated(py::module_& module);
 void bind_canaries(py::module_& module);
 
+// The five options that every kind of run takes.
+using KeyArgument = std::optional<Key>;
+using LedgerArgument = std::optional<std::filesystem::path>;
+using ProcessGroupArgument = Annotated<"torch.distributed.ProcessGroup | None">;
+using ShardArgument = std::optional<Shard>;
+using TimeoutArgument = Annotated<"float | datetime.timedelta | None">;
+
+using DeviceArgument = Annotated<"torch.device | str">;
+using TensorFunctionArgument = py::typing::Callable<at::Tensor(at::Tensor)>;
+
 // These convert Python's arguments. They need the GIL; their results do not.
 
 // From a torch.distributed group. None is the default group, or else a process that is alone.
 World world_of(const py::object& process_group);
 // From a number of seconds, a timedelta or None.
 std::optional<Seconds> seconds_of(const py::object& timeout);
+// From a torch.device or its name.
+at::Device device_of(const py::object& device);
 // From a torch.nn.Module, named parameters or a ModelView.
 Model model_of(const py::object& model);
 // From an OptimizerView or None.

@@ -19,19 +19,18 @@ The result has a finding if the bound is above the engine's report. Every rank m
 other arguments are as for Engine.)";
 
 Canaries make_canaries(std::int64_t dataset_size, std::optional<std::int64_t> count,
-                       double gradient_norm, const std::optional<Key>& key,
-                       const py::object& process_group, const py::object& device) {
-  const CanaryOptions options{
-      count, gradient_norm, key, world_of(process_group),
-      py::module_::import("torch").attr("device")(device).cast<at::Device>()};
+                       double gradient_norm, const KeyArgument& key,
+                       const ProcessGroupArgument& process_group, const DeviceArgument& device) {
+  const CanaryOptions options{count, gradient_norm, key, world_of(process_group),
+                              device_of(device)};
   return without_gil([&] { return Canaries(dataset_size, options); });
 }
 
 ScoreAudit audit_engine(const Plan& plan, std::optional<std::int64_t> canaries, double confidence,
                         double clip_norm, std::optional<std::int64_t> physical_batch_size,
                         const std::string& clipping, const std::string& clipping_method,
-                        const std::optional<Key>& key, const py::object& process_group,
-                        const std::optional<Shard>& shard) {
+                        const KeyArgument& key, const ProcessGroupArgument& process_group,
+                        const ShardArgument& shard) {
   const EngineOptions options{.clip_norm = clip_norm,
                               .physical_batch_size = physical_batch_size,
                               .clipping = parse_clipping(clipping),

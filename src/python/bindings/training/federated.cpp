@@ -20,12 +20,19 @@ constexpr const char* kFederatedStepDoc =
 loss_fn(client, local_step) returns the model's loss, as one number, on data of that client alone.
 If it raises, nothing has changed and the next call retries the same clients.)";
 
-FederatedEngine make_federated_engine(
-    const py::object& model, const Plan& plan, const std::string& algorithm, double clip_norm,
-    double local_learning_rate, std::int64_t local_steps, double server_learning_rate,
-    bool stateful_clients, const std::optional<at::Tensor>& public_initial_corrections,
-    const std::optional<Key>& key, const std::optional<std::filesystem::path>& ledger,
-    const py::object& process_group, const std::optional<Shard>& shard, const py::object& timeout) {
+using ModelArgument = Annotated<
+    "torch.nn.Module | collections.abc.Mapping[str, torch.Tensor] | "
+    "collections.abc.Iterable[tuple[str, torch.Tensor]]">;
+using ClientLossArgument = py::typing::Callable<at::Tensor(py::int_, py::int_)>;
+
+FederatedEngine make_federated_engine(const ModelArgument& model, const Plan& plan,
+                                      const std::string& algorithm, double clip_norm,
+                                      double local_learning_rate, std::int64_t local_steps,
+                                      double server_learning_rate, bool stateful_clients,
+                                      const std::optional<at::Tensor>& public_initial_corrections,
+                                      const KeyArgument& key, const LedgerArgument& ledger,
+                                      const ProcessGroupArgument& process_group,
+                                      const ShardArgument& shard, const TimeoutArgument& timeout) {
   const FederatedOptions options{.algorithm = parse_federated_algorithm(algorithm),
                                  .clip_norm = clip_norm,
                                  .local_learning_rate = local_learning_rate,
@@ -42,7 +49,7 @@ FederatedEngine make_federated_engine(
   return without_gil([&] { return FederatedEngine(std::move(view), plan, options); });
 }
 
-void take_round(FederatedEngine& self, const py::function& loss_fn) {
+void take_round(FederatedEngine& self, const ClientLossArgument& loss_fn) {
   const auto call = [&](std::int64_t client, std::int64_t local_step) {
     const py::gil_scoped_acquire gil;
     const py::object loss = loss_fn(client, local_step);
@@ -77,9 +84,12 @@ void bind_federated(py::module_& module) {
       .def("report", &FederatedEngine::report, ReleaseGil(), "The guarantee of the rounds so far.")
       .def("close", &FederatedEngine::close, ReleaseGil(),
            "Ends the run and lets go of the ledger. report() still works.")
-      .def("__enter__", [](const py::object& self) { return self; })
-      .def("__exit__",
-           [](FederatedEngine& self, const py::args&) { without_gil([&] { self.close(); }); });
+      .def(
+          "__enter__", [](FederatedEngine& self) { return &self; },
+          py::return_value_policy::reference)
+      .def("__exit__", [](FederatedEngine& self, const py::Args<AnyObject>&) {
+        without_gil([&] { self.close(); });
+      });
 }
 
 }  // namespace shoal::python

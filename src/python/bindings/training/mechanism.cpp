@@ -27,31 +27,29 @@ It is for a loop of your own, and adds no noise and charges nothing. Steps are c
 through all epochs. A Sampler with the same key draws the same batches.)";
 
 Mechanism make_mechanism(const Plan& plan, std::int64_t size, double clip_norm,
-                         std::optional<std::int64_t> physical_batch_size,
-                         const std::optional<Key>& key,
-                         const std::optional<std::filesystem::path>& ledger,
-                         const py::object& process_group, const std::optional<Shard>& shard,
-                         const py::object& timeout, at::ScalarType dtype, const py::object& device,
+                         std::optional<std::int64_t> physical_batch_size, const KeyArgument& key,
+                         const LedgerArgument& ledger, const ProcessGroupArgument& process_group,
+                         const ShardArgument& shard, const TimeoutArgument& timeout,
+                         at::ScalarType dtype, const DeviceArgument& device,
                          const std::string& purpose) {
-  const MechanismOptions options{
-      .size = size,
-      .clip_norm = clip_norm,
-      .physical_batch_size = physical_batch_size,
-      .key = key,
-      .ledger = ledger,
-      .process_group = world_of(process_group),
-      .shard = shard,
-      .timeout = seconds_of(timeout),
-      .dtype = dtype,
-      .device = py::module_::import("torch").attr("device")(device).cast<at::Device>(),
-      .purpose = purpose};
+  const MechanismOptions options{.size = size,
+                                 .clip_norm = clip_norm,
+                                 .physical_batch_size = physical_batch_size,
+                                 .key = key,
+                                 .ledger = ledger,
+                                 .process_group = world_of(process_group),
+                                 .shard = shard,
+                                 .timeout = seconds_of(timeout),
+                                 .dtype = dtype,
+                                 .device = device_of(device),
+                                 .purpose = purpose};
   return without_gil([&] { return Mechanism(plan, options); });
 }
 
 BatchMemoryManager make_manager(const Sampling& sampling,
                                 std::optional<std::int64_t> physical_batch_size,
-                                const std::optional<Key>& key, const py::object& process_group,
-                                const std::optional<Shard>& shard, const py::object& timeout) {
+                                const KeyArgument& key, const ProcessGroupArgument& process_group,
+                                const ShardArgument& shard, const TimeoutArgument& timeout) {
   const BatchMemoryManagerOptions options{.physical_batch_size = physical_batch_size,
                                           .key = key,
                                           .process_group = world_of(process_group),
@@ -70,7 +68,8 @@ void bind_batch_memory_manager(py::module_& module) {
            "This rank's share of a step, as int64 tensors of indices. None of them is empty.")
       .def(
           "split",
-          [](const BatchMemoryManager& self, std::int64_t step, const py::object& indices) {
+          [](const BatchMemoryManager& self, std::int64_t step,
+             const Annotated<"torch.Tensor | collections.abc.Sequence[int]">& indices) {
             const py::object torch = py::module_::import("torch");
             // An empty list would become a float tensor.
             const py::object dtype =
@@ -97,7 +96,7 @@ void bind_mechanism(py::module_& module) {
            "dtype"_a = at::kFloat, "device"_a = "cpu", "purpose"_a = MechanismOptions{}.purpose)
       .def(
           "step",
-          [](Mechanism& self, const py::function& contributions) {
+          [](Mechanism& self, const TensorFunctionArgument& contributions) {
             const ContributionFunction function = tensor_function_of(contributions);
             return without_gil([&] { return self.step(function); });
           },
@@ -108,9 +107,10 @@ void bind_mechanism(py::module_& module) {
       .def("report", &Mechanism::report, ReleaseGil(), "The guarantee of the steps so far.")
       .def("close", &Mechanism::close, ReleaseGil(),
            "Ends the run and lets go of the ledger. report() still works.")
-      .def("__enter__", [](const py::object& self) { return self; })
+      .def(
+          "__enter__", [](Mechanism& self) { return &self; }, py::return_value_policy::reference)
       .def("__exit__",
-           [](Mechanism& self, const py::args&) { without_gil([&] { self.close(); }); });
+           [](Mechanism& self, const py::Args<AnyObject>&) { without_gil([&] { self.close(); }); });
 }
 
 }  // namespace shoal::python

@@ -24,6 +24,10 @@ class Callee {
 
 }  // namespace
 
+at::Device device_of(const py::object& device) {
+  return py::module_::import("torch").attr("device")(device).cast<at::Device>();
+}
+
 Model model_of(const py::object& model) {
   const Callee view(py::module_::import("shoal._model").attr("view_of")(model));
   Model result(view.call<NamedTensors>("parameters"));

@@ -8,7 +8,7 @@ void bind_partition(py::module_& module) {
   module.def(
       "check_part",
       [](const PartitionPart& part, const std::vector<std::int64_t>& validation,
-         const py::object& process_group) {
+         const ProcessGroupArgument& process_group) {
         const World world = world_of(process_group);
         return without_gil([&] { return check_partition(part, world, validation); });
       },

@@ -24,6 +24,14 @@ Values are clamped to lower and upper: one number, or one for each feature, chos
 Give epsilon or noise_multiplier. A ledger gives a total with the training only if adjacency and
 unit are those of its plan.)";
 
+using TensorLike = Annotated<"torch.Tensor | numpy.typing.ArrayLike">;
+using MaskArgument = Annotated<"torch.Tensor | numpy.typing.ArrayLike | None">;
+using DataArgument = Annotated<
+    "torch.Tensor | numpy.typing.ArrayLike | "
+    "collections.abc.Callable[[torch.Tensor], torch.Tensor]">;
+using MetricsArgument =
+    py::typing::Callable<Annotated<"collections.abc.Mapping[str, torch.Tensor]">(at::Tensor)>;
+
 // Also from an array or a list, whose floats would otherwise be rounded to float32.
 at::Tensor tensor_from(const py::object& values) {
   const py::object torch = py::module_::import("torch");
@@ -33,11 +41,11 @@ at::Tensor tensor_from(const py::object& values) {
                    .cast<at::Tensor>();
 }
 
-std::optional<at::Tensor> mask_from(const py::object& mask) {
+std::optional<at::Tensor> mask_from(const MaskArgument& mask) {
   return mask.is_none() ? std::nullopt : std::optional(tensor_from(mask));
 }
 
-std::vector<double> bounds_from(const py::object& bounds) {
+std::vector<double> bounds_from(const TensorLike& bounds) {
   return py::cast(tensor_from(bounds).to(at::kDouble).flatten())
       .attr("tolist")()
       .cast<std::vector<double>>();
@@ -50,7 +58,7 @@ void bind_moments(py::module_& module) {
       .def(py::init<>())
       .def(
           "add",
-          [](Moments& self, const py::object& values, const py::object& mask) {
+          [](Moments& self, const TensorLike& values, const MaskArgument& mask) {
             self.add(tensor_from(values), mask_from(mask));
           },
           "values"_a, "mask"_a = py::none(),
@@ -58,7 +66,7 @@ void bind_moments(py::module_& module) {
       .def("merge", &Moments::merge, "other"_a, "Adds the rows that other has seen.")
       .def(
           "reduce",
-          [](const Moments& self, const py::object& process_group) {
+          [](const Moments& self, const ProcessGroupArgument& process_group) {
             const World world = world_of(process_group);
             return without_gil([&, own = self] { return own.reduce(world); });
           },
@@ -76,10 +84,10 @@ void bind_moments(py::module_& module) {
       });
 }
 
-std::map<std::string, Moments> evaluate_metrics(const py::function& metrics,
+std::map<std::string, Moments> evaluate_metrics(const MetricsArgument& metrics,
                                                 std::int64_t dataset_size, std::int64_t batch_size,
-                                                const py::object& process_group,
-                                                const std::optional<Shard>& shard) {
+                                                const ProcessGroupArgument& process_group,
+                                                const ShardArgument& shard) {
   const EvaluateOptions options{batch_size, world_of(process_group), shard};
   const auto call = [&](const at::Tensor& indices) {
     const py::gil_scoped_acquire gil;
@@ -97,15 +105,15 @@ std::map<std::string, Moments> evaluate_metrics(const py::function& metrics,
   return without_gil([&] { return evaluate(call, dataset_size, options); });
 }
 
-PrivateMoments release_moments(const py::object& data, const py::object& lower,
-                               const py::object& upper, double delta, std::optional<double> epsilon,
+PrivateMoments release_moments(const DataArgument& data, const TensorLike& lower,
+                               const TensorLike& upper, double delta, std::optional<double> epsilon,
                                std::optional<double> noise_multiplier, const std::string& adjacency,
                                const std::string& unit, std::optional<std::int64_t> dataset_size,
                                std::optional<std::int64_t> features,
-                               std::int64_t physical_batch_size, const std::optional<Key>& key,
-                               const std::optional<std::filesystem::path>& ledger,
-                               const py::object& process_group, const std::optional<Shard>& shard,
-                               const py::object& timeout) {
+                               std::int64_t physical_batch_size, const KeyArgument& key,
+                               const LedgerArgument& ledger,
+                               const ProcessGroupArgument& process_group,
+                               const ShardArgument& shard, const TimeoutArgument& timeout) {
   const PrivateMomentsOptions options{.lower = bounds_from(lower),
                                       .upper = bounds_from(upper),
                                       .delta = delta,
@@ -166,8 +174,8 @@ void bind_statistics(py::module_& module) {
       "mask is true for real records. Not for private training.");
   module.def(
       "gather_rows",
-      [](const py::object& values, const py::object& indices, const py::object& mask,
-         const py::object& process_group) {
+      [](const TensorLike& values, const TensorLike& indices, const MaskArgument& mask,
+         const ProcessGroupArgument& process_group) {
         return without_gil(
             [rows = tensor_from(values), records = tensor_from(indices), real = mask_from(mask),
              world = world_of(process_group)] { return gather_rows(rows, records, real, world); });

@@ -6,7 +6,12 @@
 namespace shoal::python {
 namespace {
 
-ReplicaCheck check_python_replicas(const py::object& value, const py::object& process_group) {
+using TensorOrModel = Annotated<
+    "torch.Tensor | torch.nn.Module | collections.abc.Mapping[str, torch.Tensor] | "
+    "collections.abc.Iterable[tuple[str, torch.Tensor]]">;
+
+ReplicaCheck check_python_replicas(const TensorOrModel& value,
+                                   const ProcessGroupArgument& process_group) {
   const World world = world_of(process_group);
   if (py::isinstance(value, py::module_::import("torch").attr("Tensor"))) {
     const auto tensor = value.cast<at::Tensor>();
@@ -36,7 +41,7 @@ std::optional<Seconds> seconds_of(const py::object& timeout) {
 void bind_world(py::module_& module) {
   module.def(
       "shared_key",
-      [](const py::object& process_group) {
+      [](const ProcessGroupArgument& process_group) {
         const World world = world_of(process_group);
         return without_gil([&] { return world.shared_key(); });
       },
