@@ -19,6 +19,8 @@ macro(shoal_import_python_torch)
   shoal_ask_python(installed_torch wheel_torch.py)
   list(GET installed_torch 0 Torch_VERSION)
   list(GET installed_torch 1 TORCH_INSTALL_PREFIX)
+  # Generating the stubs imports this torch, which pip hides from the build with all that it needs.
+  list(SUBLIST installed_torch 2 -1 SHOAL_TORCH_PYTHON_PATH)
   find_path(SHOAL_TORCH_HEADERS ATen/ATen.h HINTS ${TORCH_INSTALL_PREFIX}/include
     # conda keeps them outside the Python package.
     ${TORCH_INSTALL_PREFIX}/../../../../include NO_DEFAULT_PATH REQUIRED)

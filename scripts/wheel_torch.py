@@ -5,6 +5,7 @@ pyproject.toml names this module as a provider of dynamic metadata, and CMake ru
 
 from __future__ import annotations
 
+import json
 import re
 import subprocess
 import sys
@@ -15,14 +16,15 @@ from typing import NamedTuple
 OLDEST_TORCH = (2, 11)
 ANY_TORCH = "torch>={}.{}".format(*OLDEST_TORCH)
 QUERY = (
-    "from importlib import metadata, util;"
-    "print(metadata.version('torch'), util.find_spec('torch').origin, sep='\\n')"
+    "import json, sys; from importlib import metadata, util;"
+    "print(json.dumps([metadata.version('torch'), util.find_spec('torch').origin, sys.path]))"
 )
 
 
 class Torch(NamedTuple):
     version: str
     directory: Path
+    python_path: list[str]
 
     @property
     def release(self) -> list[int]:
@@ -39,8 +41,8 @@ def find_torch() -> Torch | None:
             [sys.executable, *flags, "-c", QUERY], capture_output=True, text=True, check=False
         )
         if answer.returncode == 0:
-            version, origin = answer.stdout.splitlines()[-2:]
-            torch = Torch(version, Path(origin).parent)
+            version, origin, python_path = json.loads(answer.stdout.splitlines()[-1])
+            torch = Torch(version, Path(origin).parent, [entry for entry in python_path if entry])
             if tuple(torch.release) < OLDEST_TORCH:
                 sys.exit(f"shoal needs {ANY_TORCH}, but {version} is installed. Upgrade it first.")
             return torch
@@ -65,9 +67,9 @@ def dynamic_wheel(settings: Mapping[str, object]) -> dict[str, bool]:
 
 
 def main() -> None:
-    """Prints a CMake list: the release, and the directory of the package."""
+    """Prints a CMake list: the release, the package's directory, and the path that imports it."""
     torch = find_torch() or sys.exit(f"shoal is compiled against torch. Install '{ANY_TORCH}'.")
-    print(".".join(map(str, torch.release)), torch.directory, sep=";")
+    print(".".join(map(str, torch.release)), torch.directory, *torch.python_path, sep=";")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 # and auditing never import torch; `_training` does.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 3 CONFIG REQUIRED)
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11_stubgen" COMMAND_ERROR_IS_FATAL ANY)
 
 set(package ${PROJECT_BINARY_DIR}/python/shoal)
-add_custom_target(shoal_python)
-add_dependencies(shoal_python shoal_cli)
 
-# The module shoal._<name>, made of every source in bindings/<name>/.
+set(modules "")
+set(stubs "")
+
+# The module shoal._<name>, made of every source in bindings/<name>/. It joins both lists.
 function(shoal_python_module name)
   set(target shoal_python_${name})
   shoal_sources(sources ${CMAKE_CURRENT_SOURCE_DIR}/bindings/${name})
@@ -23,7 +25,8 @@ function(shoal_python_module name)
   if(NOT SHOAL_UNITY_BUILD)
     target_precompile_headers(${target} PRIVATE bindings/${name}/libraries.h)
   endif()
-  add_dependencies(shoal_python ${target})
+  set(modules ${modules} $<TARGET_FILE:${target}> PARENT_SCOPE)
+  set(stubs ${stubs} ${package}/_${name}.pyi PARENT_SCOPE)
   if(SKBUILD)
     install(TARGETS ${target} DESTINATION shoal COMPONENT wheel)
   endif()
@@ -34,13 +37,24 @@ if(SHOAL_WITH_TORCH)
   find_library(SHOAL_TORCH_PYTHON_LIBRARY torch_python HINTS ${TORCH_INSTALL_PREFIX}/lib REQUIRED)
   shoal_python_module(training shoal::shoal ${SHOAL_TORCH_PYTHON_LIBRARY})
   set(built_for_torch ${Torch_VERSION})
+  set(stub_options --torch ${SHOAL_TORCH_PYTHON_PATH})
 endif()
 target_compile_definitions(shoal_python_privacy PRIVATE
   SHOAL_PACKAGE_VERSION="${PROJECT_VERSION}" SHOAL_BUILT_FOR_TORCH="${built_for_torch}")
 
+set(generator ${PROJECT_SOURCE_DIR}/scripts/generate_stubs.py)
+add_custom_command(OUTPUT ${stubs}
+  COMMAND Python::Interpreter ${generator} ${modules} ${stub_options}
+  DEPENDS ${generator} ${modules} COMMENT "Generating the Python stubs" VERBATIM)
+add_custom_target(shoal_python ALL DEPENDS ${stubs})
+add_dependencies(shoal_python shoal_cli)
+if(SKBUILD)
+  install(FILES ${stubs} DESTINATION shoal COMPONENT wheel)
+endif()
+
 # Links rather than copies, so that an edit to a Python file needs no build.
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shoal
-  shoal/*.py shoal/*.pyi shoal/py.typed)
+  shoal/*.py shoal/py.typed)
 foreach(file IN LISTS files)
   cmake_path(GET file PARENT_PATH directory)
   file(MAKE_DIRECTORY ${package}/${directory})

@@ -9,7 +9,9 @@ import shoal
 plan = shoal.Plan(shoal.Poisson(2000, 200), steps=50, epsilon=3.0, delta=1e-5)
 assert "torch" not in sys.modules
 assert Path(shoal.__file__).is_relative_to(sys.prefix), shoal.__file__
-assert Path(shoal.__file__).with_name("_training").joinpath("engine.pyi").exists()
+assert Path(shoal.__file__).with_name("py.typed").exists()
+assert "class Plan:" in Path(shoal.__file__).with_name("_privacy.pyi").read_text()
+assert "class Mechanism:" in Path(shoal.__file__).with_name("_training.pyi").read_text()
 
 import torch  # noqa: E402
 

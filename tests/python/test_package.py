@@ -1,8 +1,6 @@
-import ast
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -41,37 +39,6 @@ def test_every_public_name_has_a_docstring(name):
 
 def test_an_unknown_name_is_an_attribute_error():
     assert not hasattr(shoal, "PrivacyEngine")
-
-
-def members_in_stubs(module):
-    """The public members of each public name that the module's stubs declare."""
-    found = {}
-    for stub in Path(shoal.__file__).with_name(module.__name__.split(".")[-1]).glob("*.pyi"):
-        for node in ast.parse(stub.read_text()).body:
-            if isinstance(node, ast.ClassDef):
-                inherited = (found.get(getattr(base, "id", ""), set()) for base in node.bases)
-                found[node.name] = {declared_name(item) for item in node.body}.union(*inherited)
-            elif not isinstance(node, ast.AnnAssign) or node.value is None:  # not a type alias
-                found[declared_name(node)] = set()
-    return {name: public(members) for name, members in found.items() if public([name])}
-
-
-def declared_name(node):
-    return node.target.id if isinstance(node, ast.AnnAssign) else getattr(node, "name", "_")
-
-
-def public(names):
-    return {name for name in names if not name.startswith("_")}
-
-
-def test_stubs_match_the_extension_modules():
-    for module in (shoal._privacy, _torch_version.import_training()):
-        values = {name: getattr(module, name) for name in public(dir(module))}
-        actual = {
-            name: public(dir(value)) if isinstance(value, type) else set()
-            for name, value in values.items()
-        }
-        assert members_in_stubs(module) == actual
 
 
 def test_another_torch_is_named_with_the_remedy(monkeypatch):
