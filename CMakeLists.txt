@@ -8,6 +8,7 @@ option(SHOAL_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(SHOAL_BUILD_FUZZERS "Build the fuzz target (needs Clang)" OFF)
 option(SHOAL_BUILD_PYTHON "Build the Python package" OFF)
 option(SHOAL_UNITY_BUILD "Compile sources in groups: a faster first build, slower rebuilds" ON)
+option(SHOAL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

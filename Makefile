@@ -30,7 +30,7 @@ configure = $(PREFIX)/bin/cmake -B $(BUILD) -G Ninja --log-level=ERROR -DCMAKE_P
 # $(call compile,TARGETS): everything, if none is named.
 compile = $(PREFIX)/bin/ninja -C $(BUILD) -j $(JOBS) $(1)
 
-.PHONY: help demo build python test lint format bench check-install data clean
+.PHONY: help demo build python test sanitize lint format bench check-install data clean
 # The targets share one environment and one build directory; JOBS sets the parallelism.
 .NOTPARALLEL:
 
@@ -64,9 +64,22 @@ test: data ## the C++ and Python tests
 	$(PREFIX)/bin/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(PYTHON) -m pytest
 
-lint: ## format, lint and type checks; FILES="src/noise a.py" narrows them
+# A build of its own, without Python. ONLY=privacy leaves LibTorch out too.
+sanitize: override BUILD := $(BUILD)-sanitize$(ONLY:%=-%)
+sanitize: override CMAKE_ARGS += -DSHOAL_SANITIZE=ON -DSHOAL_BUILD_EXAMPLES=OFF \
+	$(if $(ONLY),-DSHOAL_WITH_TORCH=OFF)
+sanitize: export OMP_NUM_THREADS = 1
+sanitize: ## the C++ tests under ASan and UBSan; ONLY=privacy runs those without LibTorch
+	@case "$(ONLY)" in ""|privacy) ;; *) echo "ONLY must be privacy, got $(ONLY)" >&2; exit 2;; esac
+	@$(call install,test)
+	@$(call configure,TESTS)
+	@$(call compile)
+	$(PREFIX)/bin/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+lint: ## format, lint, types and layers; FILES="src/model a.py" narrows them
 	@$(call install,lint)
 	@$(call configure,EXAMPLES TESTS PYTHON BENCHMARKS)
+	@$(call compile,shoal_python)
 	$(PYTHON) scripts/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
 
 format: ## reformat all C++ and Python

@@ -7,6 +7,14 @@ if(SHOAL_PREFIX_RUNTIME)
   link_directories(${SHOAL_RUNTIME_DIRECTORY})
 endif()
 
+if(SHOAL_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # Assertions stay on.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers}>")
+  add_link_options(${sanitizers})
+endif()
+
 add_library(shoal_warnings INTERFACE)
 target_compile_options(shoal_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"

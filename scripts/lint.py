@@ -1,9 +1,10 @@
-"""Checks format, lint and types: of the files named, or of the whole project."""
+"""Checks format, lint, types and layers: of the files named, or of the whole project."""
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -12,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import layers
+
 ROOT = Path(__file__).resolve().parents[1]
 SOURCE_DIRECTORIES = ("include", "privacy", "src", "examples", "tests", "scripts")
 CXX_SUFFIXES = (".h", ".cpp", ".cu", ".cuh")
-PYTHON_SUFFIXES = (".py", ".pyi")
 GROUP_MEMBER = re.compile(r'^#include "(.+\.cpp)"$', re.MULTILINE)
 
 
@@ -86,10 +88,22 @@ def clang_tidy(sources: list[Path], build: Path, jobs: int) -> bool:
         return all(list(pool.map(check, wanted)))
 
 
+def keeps_to_layers(files: list[Path]) -> bool:
+    faults = [
+        fault
+        for file in files
+        for fault in layers.faults(file.relative_to(ROOT).as_posix(), file.read_text())
+    ]
+    print(*faults, sep="\n", end="\n" if faults else "")
+    return not faults
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, help="files or directories")
-    parser.add_argument("--build", type=Path, default=ROOT / "build", help="a configured build")
+    parser.add_argument(
+        "--build", type=Path, default=ROOT / "build", help="a build of shoal_python"
+    )
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
 
@@ -100,16 +114,18 @@ def main() -> None:
         files += sorted(path.resolve().rglob("*")) if path.is_dir() else [path.resolve()]
     cxx = [file for file in files if file.suffix in CXX_SUFFIXES]
     sources = [file for file in cxx if file.suffix == ".cpp"]
-    python = [file for file in files if file.suffix in PYTHON_SUFFIXES]
+    python = [file for file in files if file.suffix == ".py"]
     typed = [file for file in python if not file.is_relative_to(ROOT / "tests")]
 
-    results = {}
+    results = {"layers": keeps_to_layers(cxx + python)}
     if cxx:
         results["clang-format"] = passes("clang-format", "--dry-run", "--Werror", *cxx)
     if python:
         results["ruff format"] = passes("ruff", "format", "--diff", *python)
         results["ruff check"] = passes("ruff", "check", *python)
     if typed:
+        # The build holds the extension modules' stubs. Named here, they are checked as well.
+        os.environ["MYPYPATH"] = str(arguments.build.resolve() / "python")
         results["mypy"] = passes("mypy", *typed)
     if sources:
         results["clang-tidy"] = clang_tidy(sources, arguments.build, arguments.jobs)

@@ -7,6 +7,8 @@ shoal_configure_target(shoal)
 target_link_libraries(shoal PUBLIC shoal::privacy torch)
 # This code steers LibTorch's kernels; more optimisation only lengthens the build.
 target_compile_options(shoal PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+# GCC raises this falsely for a coroutine's local variables, in a file that a group includes.
+target_compile_options(shoal PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 shoal_precompile_torch(shoal)
 target_link_libraries(shoal PRIVATE $<BUILD_INTERFACE:shoal_kernels>)
 

@@ -18,9 +18,10 @@ namespace {
 constexpr std::int64_t kProductsInLane = 128;
 constexpr std::int64_t kColumnsAtOnce = std::min<std::int64_t>(kProductsInLane * kLanes, 1024);
 
-// A tile's sums, a vector from each of its kWidth rows and one more fill the registers.
-constexpr int kHeight = kRegisters == 32 ? 6 : 4;
-constexpr int kWidth = kRegisters == 32 ? 4 : 3;
+// A tile's sums, a vector from each of its kWidth rows and one more fill the registers. On Arm, GCC
+// loads several of the other rows early, and would spill a taller tile.
+constexpr int kHeight = kRegisters == 16 ? 4 : (HWY_ARCH_ARM_A64 ? 5 : 6);
+constexpr int kWidth = kRegisters == 16 ? 3 : 4;
 
 template <typename Tag>
 HWY_INLINE auto fold_to_four_lanes(Tag /*tag*/, hn::Vec<Tag> vector) {

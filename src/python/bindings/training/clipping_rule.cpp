@@ -1,36 +1,34 @@
 #include "shoal/clipping_rule.h"
 
-#include <torch/csrc/autograd/python_cpp_function.h>
-
 #include "src/python/bindings/training/bindings.h"
 
 namespace shoal::python {
 namespace {
 
 using RuleDims = std::vector<std::optional<std::int64_t>>;
-using PythonInputDims = std::function<std::optional<RuleDims>(py::handle, std::int64_t)>;
+// With C++ integers and vectors here, pybind11 would show these as taking more and returning less.
+using PythonDims = Annotated<"collections.abc.Sequence[int | None] | None">;
+using PythonInputDims = std::function<PythonDims(py::handle, py::int_)>;
 using PythonRowGradients =
-    std::function<at::Tensor(py::handle, std::size_t, const at::Tensor&, std::int64_t)>;
-
-// For a torch.autograd.Function, this is its `ctx`.
-py::object python_node(torch::autograd::Node& node) {
-  return py::reinterpret_steal<py::object>(torch::autograd::functionToPyObject(node.getptr()));
-}
+    std::function<at::Tensor(py::handle, py::int_, const at::Tensor&, py::int_)>;
 
 void register_python_rule(const std::string& node_name, const PythonInputDims& input_dims,
-                          const PythonRowGradients& row_gradients) {
+                          const std::optional<PythonRowGradients>& row_gradients) {
   ClippingRule rule;
   if (input_dims) {
     rule.input_dims = [input_dims](torch::autograd::Node& node, std::int64_t dim) {
       const py::gil_scoped_acquire gil;
-      return input_dims(python_node(node), dim).value_or(RuleDims{});
+      return input_dims(compat::python_node(node), dim)
+          .cast<std::optional<RuleDims>>()
+          .value_or(RuleDims{});
     };
   }
   if (row_gradients) {
-    rule.row_gradients = [row_gradients](torch::autograd::Node& node, std::size_t input,
-                                         const at::Tensor& gradient, std::int64_t dim) {
+    rule.row_gradients = [row_gradients = *row_gradients](
+                             torch::autograd::Node& node, std::size_t input,
+                             const at::Tensor& gradient, std::int64_t dim) {
       const py::gil_scoped_acquire gil;
-      return row_gradients(python_node(node), input, gradient, dim);
+      return row_gradients(compat::python_node(node), input, gradient, dim);
     };
   }
   register_rule(node_name, std::move(rule));

@@ -5,13 +5,13 @@
 namespace shoal::python {
 namespace {
 
-Engine make_engine(const py::object& model_view, const py::object& optimizer_view, const Plan& plan,
+Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view, const Plan& plan,
                    const ClipNorm& clip_norm, std::optional<std::int64_t> physical_batch_size,
                    const std::string& clipping, const std::string& clipping_method,
-                   const std::optional<Key>& key,
-                   const std::optional<std::filesystem::path>& ledger,
-                   const py::object& process_group, const std::optional<Shard>& shard,
-                   const py::object& timeout, const std::optional<AdaptiveClipping>& adaptive) {
+                   const KeyArgument& key, const LedgerArgument& ledger,
+                   const ProcessGroupArgument& process_group, const ShardArgument& shard,
+                   const TimeoutArgument& timeout,
+                   const std::optional<AdaptiveClipping>& adaptive) {
   const EngineOptions options{.clip_norm = clip_norm,
                               .physical_batch_size = physical_batch_size,
                               .clipping = parse_clipping(clipping),
@@ -68,7 +68,7 @@ void bind_training_step(py::module_& module) {
       .def("answer", &TrainingStep::answer, "losses"_a, ReleaseGil())
       .def(
           "answer_all",
-          [](TrainingStep& self, const py::function& loss_fn) {
+          [](TrainingStep& self, const TensorFunctionArgument& loss_fn) {
             const LossFunction function = tensor_function_of(loss_fn);
             without_gil([&] { self.answer_all(function); });
           },
@@ -96,7 +96,7 @@ void bind_engine(py::module_& module) {
            "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a)
       .def("begin_step", &Engine::begin_step, ReleaseGil())
       .def("report", &Engine::report, ReleaseGil())
-      .def("physical_batches", &Engine::physical_batches, ReleaseGil())
+      .def("physical_batches", &Engine::physical_batches, "step"_a, ReleaseGil())
       .def("close", &Engine::close, ReleaseGil())
       .def("request_stop", &Engine::request_stop)
       .def(
@@ -105,14 +105,14 @@ void bind_engine(py::module_& module) {
              const std::string& json, bool trainable_only) {
             self.save(path, {.extra = {tensors, json}, .trainable_only = trainable_only});
           },
-          ReleaseGil())
+          "path"_a, "tensors"_a, "json"_a, "trainable_only"_a, ReleaseGil())
       .def(
           "load",
           [](Engine& self, const std::filesystem::path& path, bool assume_no_lost_steps) {
             SavedState extra = self.load(path, {.assume_no_lost_steps = assume_no_lost_steps});
             return std::pair(std::move(extra.tensors), std::move(extra.json));
           },
-          ReleaseGil())
+          "path"_a, "assume_no_lost_steps"_a, ReleaseGil())
       .def_property_readonly("done", &Engine::done)
       .def_property_readonly("steps_taken", &Engine::steps_taken)
       .def_property_readonly("checking", &Engine::checking)

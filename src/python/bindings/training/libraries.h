@@ -2,8 +2,7 @@
 
 // The slow headers that every file of this module needs, together so that they can be precompiled.
 
-#include <torch/csrc/Exceptions.h>
-#include <torch/csrc/utils/pybind.h>
+#include "src/compat/python.h"
 
 #include <pybind11/functional.h>
 #include <pybind11/pybind11.h>

@@ -20,8 +20,7 @@ void translate_training_errors(std::exception_ptr thrown) {
   } catch (const py::error_already_set&) {
     throw;
   } catch (...) {
-    // This restores what a Python hook raised during the backward pass, among others.
-    torch::translate_exception_to_python(thrown);
+    compat::set_python_error(thrown);
   }
 }
 

@@ -10,7 +10,7 @@
 namespace shoal::python {
 namespace {
 
-py::typing::Dict<int, py::object> python_signal_handlers() {
+py::typing::Dict<py::int_, AnyObject> python_signal_handlers() {
   const py::object handler_of = py::module_::import("signal").attr("getsignal");
   py::dict handlers;
   for (int number = 1; number < NSIG; ++number) {
@@ -28,7 +28,7 @@ py::typing::Dict<int, py::object> python_signal_handlers() {
 
 // signal.signal() also resets what the system does, which faulthandler, asyncio or a native library
 // may have set since. That is put back.
-void swap_python_signal_handler(int number, const py::object& expected, const py::object& handler) {
+void swap_python_signal_handler(int number, const AnyObject& expected, const AnyObject& handler) {
   const py::module_ signal = py::module_::import("signal");
   if (!signal.attr("getsignal")(number).equal(expected)) {
     return;

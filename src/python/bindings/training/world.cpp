@@ -1,5 +1,3 @@
-#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
-
 #include "shoal/replicas.h"
 #include "src/python/bindings/training/bindings.h"
 
@@ -27,7 +25,7 @@ ReplicaCheck check_python_replicas(const TensorOrModel& value,
 World world_of(const py::object& process_group) {
   const py::object name = py::module_::import("shoal._ranks").attr("group_name")(process_group);
   return name.is_none() ? World::alone()
-                        : World(c10d::resolve_process_group(name.cast<std::string>()));
+                        : World(compat::process_group_named(name.cast<std::string>()));
 }
 
 std::optional<Seconds> seconds_of(const py::object& timeout) {
