@@ -1,11 +1,15 @@
 #include "privacy/audit/line_reader.h"
 
 #include <algorithm>
+#include <boost/endian/arithmetic.hpp>
 #include <boost/locale/encoding_utf.hpp>
 #include <cerrno>
 #include <iostream>
+#include <ranges>
 #include <system_error>
 #include <utility>
+
+#include "privacy/audit/grammar.h"
 
 namespace shoal::detail {
 namespace {
@@ -13,22 +17,18 @@ namespace {
 constexpr std::size_t kChunkBytes = 1 << 16;
 constexpr std::string_view kTooLarge = " is larger than the limit of 4 GB";
 
-// One character is dropped at a time, from either end.
-std::size_t leading_space(std::string_view text) {
-  if (text.starts_with(' ') || text.starts_with('\t')) {
-    return 1;
+// Takes the whole characters out of `bytes`, which may end inside one.
+template <typename Unit>
+std::string take_utf16(std::string& bytes) {
+  namespace locale = boost::locale;
+  const auto* const units = reinterpret_cast<const Unit*>(bytes.data());
+  std::size_t count = bytes.size() / 2;
+  if (count > 0 && locale::utf::utf_traits<char16_t>::is_first_surrogate(units[count - 1])) {
+    --count;
   }
-  if (text.starts_with("\u00A0")) {
-    return 2;
-  }
-  return text.starts_with("\uFEFF") ? 3 : 0;
-}
-
-std::size_t trailing_space(std::string_view text) {
-  if (text.ends_with(' ') || text.ends_with('\t')) {
-    return 1;
-  }
-  return text.ends_with("\u00A0") ? 2 : 0;
+  std::string utf8 = locale::conv::utf_to_utf<char>(units, units + count, locale::conv::stop);
+  bytes.erase(0, 2 * count);
+  return utf8;
 }
 
 }  // namespace
@@ -68,91 +68,57 @@ bool LineReader::advance() {
   if (++line_number_ > 2 * kMaxRows) {
     fail("there are more lines than the limit of ", 2 * kMaxRows);
   }
-  if (unread_ == buffer_.size() && !read_more()) {
-    return false;
+  if (unread_.size() < 2) {
+    read_more();  // CR LF may straddle two chunks.
   }
-  if (after_carriage_return_ && buffer_[unread_] == '\n') {
-    ++unread_;
-  }
+  unread_.remove_prefix(matched_length(x3::eol, unread_));
   std::size_t length = 0;
-  char ending = '\0';
-  while (unread_ + length < buffer_.size() || read_more()) {
-    const std::string_view rest = std::string_view(buffer_).substr(unread_ + length);
-    const auto* const end =
-        std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r' || c == '\0'; });
-    length += end - rest.begin();
+  do {
+    length += matched_length(*(x3::char_ - x3::eol - '\0'), unread_.substr(length));
     if (length > kMaxLineBytes) {
       fail("the line is longer than the limit of 100 MB");
     }
-    if (end != rest.end()) {
-      ending = *end;
-      if (ending == '\0') {
-        fail("this is not text; unpack the file, or save it as CSV in UTF-8");
-      }
-      break;
-    }
+  } while (length == unread_.size() && read_more());
+  line_ = unread_.substr(0, length);
+  unread_.remove_prefix(length);
+  if (unread_.starts_with('\0')) {
+    fail("this is not text; unpack the file, or save it as CSV in UTF-8");
   }
-  line_ = std::string_view(buffer_).substr(unread_, length);
-  unread_ += length + (ending == '\0' ? 0 : 1);
-  after_carriage_return_ = ending == '\r';
-  return true;
+  return !line_.empty() || !unread_.empty();
 }
 
-// Appends at least one byte to what is unread, unless the input has ended.
+// Appends a chunk to what is unread. False if the input has ended.
 bool LineReader::read_more() {
-  buffer_.erase(0, std::exchange(unread_, 0));
-  const std::size_t before = buffer_.size();
-  while (buffer_.size() == before) {
-    std::string chunk(kChunkBytes, '\0');
-    chunk.resize(input_->read(chunk.data(), std::ssize(chunk)).gcount());
-    if (input_->bad()) {
-      throw FileError(text("cannot read ", name_, ": ", std::generic_category().message(errno)));
-    }
-    if (chunk.empty()) {
-      if (!undecoded_.empty()) {
-        fail("the file ends in the middle of a UTF-16 character");
-      }
-      return false;
-    }
-    if (bytes_read_ == 0 && (chunk.starts_with("\xFF\xFE") || chunk.starts_with("\xFE\xFF"))) {
-      utf16_high_byte_ = chunk.find('\xFE');
-    }
-    bytes_read_ += std::ssize(chunk);
-    if (bytes_read_ > kMaxInputBytes) {
-      throw FileError(text(name_, kTooLarge));
-    }
-    (utf16_high_byte_ ? undecoded_ : buffer_) += chunk;
-    if (utf16_high_byte_) {
-      decode_utf16();
-    }
+  std::string chunk(kChunkBytes, '\0');
+  chunk.resize(input_->read(chunk.data(), std::ssize(chunk)).gcount());
+  if (input_->bad()) {
+    throw FileError(text("cannot read ", name_, ": ", std::generic_category().message(errno)));
   }
-  return true;
-}
-
-void LineReader::decode_utf16() {
-  std::u16string units(undecoded_.size() / 2, u'\0');
-  for (std::size_t i = 0; i < units.size(); ++i) {
-    units[i] = static_cast<std::uint8_t>(undecoded_[2 * i + *utf16_high_byte_]) << 8 |
-               static_cast<std::uint8_t>(undecoded_[2 * i + 1 - *utf16_high_byte_]);
+  if (chunk.empty() && !undecoded_.empty()) {
+    fail("the file ends in the middle of a UTF-16 character");
   }
-  if (!units.empty() && (units.back() & 0xFC00) == 0xD800) {
-    units.pop_back();  // Half a character, which waits for the next chunk.
+  if (bytes_read_ == 0) {
+    decode_ = chunk.starts_with("\xFF\xFE")   ? take_utf16<boost::endian::little_uint16_t>
+              : chunk.starts_with("\xFE\xFF") ? take_utf16<boost::endian::big_uint16_t>
+                                              : nullptr;
   }
-  undecoded_.erase(0, 2 * units.size());
+  bytes_read_ += std::ssize(chunk);
+  if (bytes_read_ > kMaxInputBytes) {
+    throw FileError(text(name_, kTooLarge));
+  }
+  buffer_.erase(0, buffer_.size() - unread_.size());
   try {
-    buffer_ += boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+    unread_ = decode_ ? buffer_.append(decode_(undecoded_.append(chunk))) : buffer_.append(chunk);
   } catch (const boost::locale::conv::conversion_error&) {
     fail("the text from here on is not valid UTF-16; save the file in UTF-8");
   }
+  return !chunk.empty();
 }
 
 std::string_view trimmed(std::string_view text) {
-  while (const std::size_t width = leading_space(text)) {
-    text.remove_prefix(width);
-  }
-  while (const std::size_t width = trailing_space(text)) {
-    text.remove_suffix(width);
-  }
+  constexpr auto kSpaceBackwards = x3::lit(' ') | '\t' | "\xA0\xC2";  // The last is U+00A0.
+  text.remove_prefix(matched_length(*kLeadingSpace, text));
+  text.remove_suffix(matched_length(*kSpaceBackwards, std::views::reverse(text)));
   return text;
 }
 

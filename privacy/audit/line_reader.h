@@ -45,20 +45,19 @@ class LineReader {
  private:
   bool advance();
   bool read_more();
-  void decode_utf16();
 
   std::ifstream file_;
   std::istream* input_;
   std::string name_;
   std::int64_t bytes_read_ = 0;
-  // Which byte of a UTF-16 unit is the high one. Empty for UTF-8.
-  std::optional<std::size_t> utf16_high_byte_;
+  // Null for UTF-8, which passes unchecked, so that a note may be in any code page.
+  std::string (*decode_)(std::string& bytes) = nullptr;
   std::string undecoded_;
-  std::string buffer_;
-  std::size_t unread_ = 0;
+  std::string buffer_ = "\n";
+  // The end of buffer_, from the ending of the line before.
+  std::string_view unread_ = buffer_;
   std::string_view line_;
   std::int64_t line_number_ = 0;
-  bool after_carriage_return_ = false;
   bool repeat_ = false;
 };
 

@@ -1,20 +1,10 @@
 #include "privacy/audit/numbers.h"
 
-#include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <string>
 
 namespace shoal::detail {
 namespace {
-
-template <typename Number>
-std::optional<Number> parse_exactly(std::string_view text) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
 
 struct Signed {
   double sign;
@@ -34,19 +24,16 @@ Signed split_sign(std::string_view text) {
 
 std::optional<double> parse_real(std::string_view text) {
   const auto [sign, magnitude] = split_sign(text);
-  std::string digits(magnitude);
-  std::ranges::replace(digits, ',', '.');
-  const std::optional<double> value = parse_exactly<double>(digits);
+  const std::size_t comma = magnitude.find(',');
+  const std::optional<double> value = parse_exactly<double>(
+      comma == magnitude.npos ? magnitude : std::string(magnitude).replace(comma, 1, 1, '.'));
   if (!value || !std::isfinite(*value) || std::signbit(*value)) {
     return std::nullopt;
   }
   return sign * *value;
 }
 
-std::optional<std::int64_t> parse_whole(std::string_view text) {
-  if (const std::optional<std::int64_t> plain = parse_exactly<std::int64_t>(text)) {
-    return plain;
-  }
+std::optional<std::int64_t> parse_whole_real(std::string_view text) {
   // From 10^11 on, spreadsheets switch to an exponent and drop digits.
   const double limit = text.find_first_of("eE") == text.npos ? 0x1p53 : 1e11;
   const std::optional<double> value = parse_real(text);

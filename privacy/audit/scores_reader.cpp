@@ -17,11 +17,15 @@ constexpr std::size_t kScore = 1;
 bool read_included(const TableReader& table) {
   constexpr std::array<std::string_view, 5> kYes{"true", "yes", "in", "t", "y"};
   constexpr std::array<std::string_view, 5> kNo{"false", "no", "out", "f", "n"};
-  const std::optional<double> number = parse_real(table.cell(kIncluded));
+  const std::string_view cell = table.cell(kIncluded);
+  if (cell == "0" || cell == "1") {
+    return cell == "1";
+  }
+  const std::optional<double> number = parse_real(cell);
   if (number == 0 || number == 1) {
     return number == 1;
   }
-  const std::string word = lower_case(table.cell(kIncluded));
+  const std::string word = lower_case(cell);
   if (std::ranges::count(kYes, word) + std::ranges::count(kNo, word) == 0) {
     table.fail(kIncluded, "must be 1 or 0, or true or false");
   }

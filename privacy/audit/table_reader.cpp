@@ -3,11 +3,46 @@
 #include <algorithm>
 #include <utility>
 
+#include "privacy/audit/grammar.h"
+
 namespace shoal::detail {
 namespace {
 
 constexpr int kMaxTitleLines = 100;
 constexpr std::size_t kMaxRowBytes = 1'000'000;
+
+// As *~x3::char_(stop), but with memchr, which long cells need.
+struct UpTo : x3::parser<UpTo> {
+  using attribute_type = x3::unused_type;
+  bool parse(const char*& at, const char* end, const auto&... /*context*/) const {
+    at += std::min<std::size_t>(std::string_view(at, end).find(stop), end - at);
+    return true;
+  }
+  char stop;
+};
+
+// Doubled quotes stay doubled: no wanted cell holds any.
+std::string_view unquoted(std::string_view cell) {
+  const bool quoted = cell.starts_with('"') && cell.ends_with('"');
+  return quoted ? trimmed(cell.substr(1, cell.size() - 2)) : cell;
+}
+
+// Only a quote at the start of a cell opens a quotation, so that 5" may stand in a note. The
+// grammar is built once, as that costs more than parsing a row.
+auto splitter(char delimiter, std::vector<std::string_view>& cells) {
+  const auto quotation = '"' >> UpTo{.stop = '"'} % (x3::lit('"') >> '"') >> '"';
+  const auto cell = x3::raw[(quotation | !x3::lit('"')) >> UpTo{.stop = delimiter}];
+  const auto keep = [&cells](const auto& match) {
+    const std::string_view text(x3::_attr(match).begin(), x3::_attr(match).end());
+    const std::string_view content = unquoted(trimmed(text));
+    cells.emplace_back(content.data(), content.size());
+  };
+  const auto row = (*(kLeadingSpace - delimiter) >> cell[keep]) % delimiter;
+  return [&cells, row](std::string_view line) {
+    cells.clear();
+    return matched_length(row, line) == line.size();
+  };
+}
 
 // Passing over such a line as a title would lose a row.
 bool looks_like_data(std::string_view line) {
@@ -47,7 +82,8 @@ TableReader::TableReader(LineReader& lines, std::vector<Column> columns, std::st
 bool TableReader::adopt_header(std::string_view line) {
   for (const char delimiter : {',', ';', '\t', '|'}) {
     delimiter_ = delimiter;
-    split(line);
+    split_ = splitter(delimiter, cells_);
+    split_(line);
     std::vector<std::string> names(cells_.size());
     std::ranges::transform(cells_, names.begin(), column_name);
     const auto count = [&](const Column& column) { return std::ranges::count(names, column.name); };
@@ -73,7 +109,7 @@ bool TableReader::next() {
     if (line->size() > kMaxRowBytes) {
       lines_.fail("the row is longer than the limit of 1 MB");
     }
-    if (!split(*line)) {
+    if (!split_(*line)) {
       split_quoted(*line);
     }
     while (!cells_.empty() && cells_.back().empty()) {
@@ -102,34 +138,6 @@ std::string_view TableReader::cell(std::size_t column) const {
   return cells_[position];
 }
 
-// False if the line ends inside quotes. Doubled quotes stay doubled: no wanted cell holds any.
-bool TableReader::split(std::string_view line) {
-  cells_.clear();
-  while (true) {
-    std::size_t end = std::min(line.find(delimiter_), line.size());
-    std::string_view cell = trimmed(line.substr(0, end));
-    if (cell.starts_with('"')) {
-      std::size_t closing = line.find('"', line.find('"') + 1);
-      while (closing != line.npos && line.substr(closing).starts_with("\"\"")) {
-        closing = line.find('"', closing + 2);
-      }
-      if (closing == line.npos) {
-        return false;
-      }
-      end = std::min(line.find(delimiter_, closing), line.size());
-      cell = trimmed(line.substr(0, end));
-      if (cell.ends_with('"')) {
-        cell = trimmed(cell.substr(1, cell.size() - 2));
-      }
-    }
-    cells_.push_back(cell);
-    if (end == line.size()) {
-      return true;
-    }
-    line.remove_prefix(end + 1);
-  }
-}
-
 void TableReader::split_quoted(std::string_view first_line) {
   constexpr int kMaxLinesInRow = 50;
   const std::int64_t first_number = lines_.line_number();
@@ -140,7 +148,7 @@ void TableReader::split_quoted(std::string_view first_line) {
       break;
     }
     joined_.append(" ").append(*line);
-    if (split(joined_)) {
+    if (split_(joined_)) {
       return;
     }
   }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,7 +40,6 @@ class TableReader {
 
  private:
   bool adopt_header(std::string_view line);
-  bool split(std::string_view line);
   void split_quoted(std::string_view first_line);
   bool repeats_header() const;
 
@@ -52,6 +52,8 @@ class TableReader {
   // A row that spans lines, because a quoted cell does.
   std::string joined_;
   std::vector<std::string_view> cells_;
+  // Fills cells_. False if the line ends inside quotes.
+  std::function<bool(std::string_view line)> split_;
 };
 
 }  // namespace shoal::detail

@@ -17,7 +17,10 @@ constexpr std::size_t kRank = 1;
 constexpr std::size_t kIndex = 2;
 
 std::int64_t whole_number(const LineReader& lines, std::string_view name, std::string_view cell) {
-  const std::optional<std::int64_t> number = parse_whole(cell);
+  if (const std::optional<std::int64_t> plain = parse_exactly<std::int64_t>(cell)) {
+    return *plain;
+  }
+  const std::optional<std::int64_t> number = parse_whole_real(cell);
   if (!number) {
     lines.fail(name, ' ', excerpt(cell),
                may_group_thousands(cell) ? " is ambiguous" : " is not a whole number below 2^63",

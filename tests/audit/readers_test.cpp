@@ -76,6 +76,41 @@ TEST_CASE("line endings and UTF-16 characters may straddle the reader's chunks")
   }
 }
 
+TEST_CASE("a chunk may end at any byte of a row") {
+  constexpr std::size_t kChunkBytes = 1 << 16;
+  const std::u16string wide = u"\r\nstep,index,note\r\n1,22,\U0001F41F\r\r\n3,4,\U0001F41F";
+  const std::string narrow = "\r\nstep,index,note\r\n1,22,\xE9\r\r\n3,4,\xE9";
+  for (std::size_t cut = 0; cut <= wide.size() + 1; ++cut) {
+    const auto saved = [&](const std::string& tail) {
+      const std::u16string text = std::u16string(kChunkBytes / 2 - 1 - cut, u' ') + wide +
+                                  std::u16string(tail.begin(), tail.end());
+      return std::vector{utf16(text, false), utf16(text, true),
+                         std::string(kChunkBytes - cut, ' ').append(narrow).append(tail)};
+    };
+    for (const std::string& bytes : saved("")) {
+      CHECK(trace_from(bytes).rows == std::vector<TraceRow>{{1, 0, 22}, {3, 0, 4}});
+    }
+    for (const std::string& bytes : saved("\nx,1")) {
+      CHECK_THROWS_WITH(trace_from(bytes), ContainsSubstring("line 6:"));
+    }
+  }
+}
+
+TEST_CASE("only a quote at the start of a cell opens a quotation") {
+  for (const std::string bytes : {
+           "note,step,index\n5\" disk,1,2\n",
+           "note,step,index\n\"a,b\" and \"c,1,2\n",
+           "note,step,index\n\"C:\\\",1,2\n",
+           "note,step,index\n\"\"\"\"\",\"\"\",1,2\n",
+           "note,step,index\n\u00A0 \"a,\r\n\r\nb\" ,\t\" 1\u00A0\"\u00A0,2\n",
+           "note\tstep\tindex\n\t\"1\"\t2\n",
+           "step,index,\"note\n1,2\n",
+       }) {
+    INFO(bytes);
+    CHECK(trace_from(bytes).rows == std::vector<TraceRow>{{1, 0, 2}});
+  }
+}
+
 TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") {
   for (const auto& [bytes, message] : Cases{
            {"", "is empty"},
@@ -92,6 +127,11 @@ TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") 
            {"step,index\n-1,1\n", "line 2: step must be between"},
            {"step,index\n3000000000,1\n", "limit"},
            {"step,index\n0,\"1\n0,2\n", "line 2: a quote is opened"},
+           {"step,index\n\"0\"\",1\n", "line 2: a quote is opened"},
+           {"step,index\n0,\"1\"2\n", "is not a whole number"},
+           {"\n\r\n\rstep,index\n\rx,1", "line 6: step"},
+           {utf16(u"step,index\n0,1\xDC1F\n", true), "not valid UTF-16"},
+           {utf16(u"step,index\n0,1\xD83D", true), "line 2: the file ends in the middle"},
            {"step,index\n0,\x1B[2J\n", "\"?[2J\""},
            {std::string("s\0t\0", 4), "not text"},
            {utf16(u"step,index\n0,1\n", false) + 'x', "middle of a UTF-16 character"},
@@ -115,6 +155,7 @@ TEST_CASE("scores read the same however they were saved") {
   }
   for (const auto& [bytes, message] : Cases{
            {"included,score\n1,nan\n", "line 2: score \"nan\" must be a finite number"},
+           {"included;score\n1;1,2,3\n", "finite number"},
            {"included,score\n1,--2\n", "finite number"},
            {"included,score\n2,1\n", "line 2: included \"2\" must be 1 or 0"},
            {"included,score\n1,0,5\n", "line 2: the row has 3 cells"},
