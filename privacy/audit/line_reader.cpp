@@ -4,6 +4,7 @@
 #include <boost/endian/arithmetic.hpp>
 #include <boost/locale/encoding_utf.hpp>
 #include <cerrno>
+#include <cstring>
 #include <iostream>
 #include <ranges>
 #include <system_error>
@@ -74,7 +75,8 @@ bool LineReader::advance() {
   unread_.remove_prefix(matched_length(x3::eol, unread_));
   std::size_t length = 0;
   do {
-    length += matched_length(*(x3::char_ - x3::eol - '\0'), unread_.substr(length));
+    // Also stops at a zero byte, such as the one after buffer_.
+    length += std::strcspn(unread_.data() + length, "\r\n");
     if (length > kMaxLineBytes) {
       fail("the line is longer than the limit of 100 MB");
     }
