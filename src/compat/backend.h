@@ -32,6 +32,8 @@ class Backend {
   void gather_slices(at::Tensor whole, at::Tensor slice, Timeout timeout) const;
   void barrier() const;
 
+  const c10::intrusive_ptr<c10d::Backend>& native() const { return *backend_; }
+
  private:
   // Shared, so that this header needs none of c10d's.
   std::shared_ptr<c10::intrusive_ptr<c10d::Backend>> backend_;

@@ -120,7 +120,7 @@ TEST_CASE("an existing process group is used as it is") {
     group->setBackend(
         at::kCPU, c10d::ProcessGroup::GLOO,
         detail::connect_ranks(placement, detail::launcher_master_address(placement), Seconds{60})
-            .host);
+            .host->native());
     unsetenv("MASTER_ADDR");
     return World(group).all_gather(std::to_string(rank));
   });

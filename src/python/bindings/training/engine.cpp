@@ -78,8 +78,9 @@ void bind_training_step(py::module_& module) {
       .def(
           "__enter__", [](TrainingStep& self) -> TrainingStep& { return self; },
           py::return_value_policy::reference)
-      .def("__exit__",
-           [](TrainingStep& self, const py::args&) { without_gil([&] { self.abandon(); }); });
+      .def("__exit__", [](TrainingStep& self, const py::Args<AnyObject>&) {
+        without_gil([&] { self.abandon(); });
+      });
 }
 
 }  // namespace

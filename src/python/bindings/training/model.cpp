@@ -15,6 +15,8 @@ class Callee {
   template <typename Result = void, typename... Arguments>
   Result call(const char* method, const Arguments&... arguments) const {
     const py::gil_scoped_acquire gil;
+    // A backward pass that fails leaves Python's error set, and the clean-up still calls Python.
+    const py::error_scope pending_error;
     return object_->attr(method)(arguments...).template cast<Result>();
   }
 
@@ -35,7 +37,11 @@ Model model_of(const py::object& model) {
   result.batch_coupled_layers = [view] {
     return view.call<std::vector<std::string>>("batch_coupled_layers");
   };
-  result.save_host_state = [view] { return view.call<std::function<void()>>("save_host_state"); };
+  result.save_host_state = [view]() -> std::function<void()> {
+    const py::gil_scoped_acquire gil;
+    return
+        [restore = Callee(view.call<py::object>("save_host_state"))] { restore.call("__call__"); };
+  };
   return result;
 }
 
