@@ -94,7 +94,7 @@ bench: data ## every benchmark; ONLY=step runs those with that word in their nam
 	@set -e; for program in $(BUILD)/bin/bench_*$(ONLY)* tests/bench/bench_*$(ONLY)*.py; do \
 		test -f $$program || continue; \
 		printf '\n== %s\n' $$program; \
-		case $$program in *.py) $(PYTHON) $$program;; *) $$program;; esac; \
+		case $$program in *.py) $(PYTHON) $$program $(ARGS);; *) $$program;; esac; \
 	done
 
 check-install: ## install with CMake and pip, and try each result; ARGS=cmake names one way

@@ -17,9 +17,9 @@ std::int64_t Clipper::sum_size() const {
   return parameters_.size() + (bounds_.counts() ? 1 : 0);
 }
 
-std::vector<double> Clipper::add_batch(const at::Tensor& losses, const at::Tensor& sum) const {
+std::vector<double> Clipper::add_batch(const at::Tensor& losses, const at::Tensor& sum) {
   const model::Slots& slots = parameters_.slots();
-  std::vector<Part> parts = example_gradients(losses, trace_layouts(losses, slots), slots);
+  std::vector<Part> parts = example_gradients(losses, trace_layouts(losses, slots), slots, kept_);
   return ClippedSum(slots, bounds_, sum).add_batch(std::move(parts), losses.detach());
 }
 

@@ -5,6 +5,7 @@
 
 #include "shoal/clipping.h"
 #include "src/clipping/bounds.h"
+#include "src/clipping/kept_memory.h"
 #include "src/model/parameters.h"
 
 namespace shoal::clipping {
@@ -24,7 +25,7 @@ class Clipper {
 
   // For at least two examples, with one backward pass. Throws Unsupported, and leaves `sum` as it
   // was, if the graph cannot give each example's gradient.
-  std::vector<double> add_batch(const at::Tensor& losses, const at::Tensor& sum) const;
+  std::vector<double> add_batch(const at::Tensor& losses, const at::Tensor& sum);
   double add_example(const at::Tensor& loss, const at::Tensor& sum) const;
 
   // Moves an adaptive bound, given the released sum, noised and divided by the plan's batch size.
@@ -37,6 +38,7 @@ class Clipper {
   const model::Parameters& parameters_;
   std::vector<at::Tensor> trainable_;
   Bounds bounds_;
+  KeptMemory kept_;
 };
 
 }  // namespace shoal::clipping

@@ -17,10 +17,11 @@ namespace {
 // is in, while the tensors are still in the cache, and so that they can be freed.
 class Collector {
  public:
-  Collector(const Trace& trace, const Slots& slots, std::int64_t examples)
+  Collector(const Trace& trace, const Slots& slots, std::int64_t examples, KeptMemory& kept)
       : trace_(trace),
         slots_(slots),
         examples_(examples),
+        kept_(kept),
         uses_(slots.size()),
         awaited_(slots.size()) {
     for (const Site& site : trace.sites) {
@@ -90,6 +91,7 @@ class Collector {
       // Autograd has a thread for each device.
       const std::scoped_lock lock(mutex_);
       const compat::FullPrecision full_precision;
+      kept_.offer(gradient);
       receive(gradient.to_dense().resolve_neg());
     };
   }
@@ -176,6 +178,7 @@ class Collector {
   const Trace& trace_;
   const Slots& slots_;
   std::int64_t examples_;
+  KeptMemory& kept_;
   std::mutex mutex_;
   // By slot: the terms so far, and how many are still to come.
   std::vector<std::vector<Use>> uses_;
@@ -189,11 +192,11 @@ class Collector {
 }  // namespace
 
 std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
-                                    const Slots& slots) {
+                                    const Slots& slots, KeptMemory& kept) {
   if (trace.sites.empty()) {
     return {};
   }
-  Collector collector(trace, slots, losses.numel());
+  Collector collector(trace, slots, losses.numel(), kept);
   {
     compat::Rewiring rewiring;
     collector.listen(rewiring);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "src/clipping/graph/trace.h"
+#include "src/clipping/kept_memory.h"
 #include "src/clipping/terms/combine.h"
 #include "src/clipping/types.h"
 
@@ -18,6 +19,6 @@ struct Part {
 // Every example's gradient, from one backward pass that computes no weight gradient. Uses up the
 // graph. `trace` is that of `losses`.
 std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
-                                    const Slots& slots);
+                                    const Slots& slots, KeptMemory& kept);
 
 }  // namespace shoal::clipping

@@ -7,7 +7,7 @@
 
 namespace shoal::independence {
 
-Router::Router(Inspector& inspector, const clipping::Clipper& clipper, ClippingMethod method)
+Router::Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod method)
     : inspector_(inspector),
       clipper_(clipper),
       method_(method),

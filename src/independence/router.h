@@ -18,7 +18,7 @@ struct BatchFigures {
 // example at a time.
 class Router {
  public:
-  Router(Inspector& inspector, const clipping::Clipper& clipper, ClippingMethod method);
+  Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod method);
 
   // Adds a batch, which is not empty, to `sum`. If it throws, `sum` is to be discarded.
   Task<BatchFigures> add(at::Tensor indices, at::Tensor sum);
@@ -35,7 +35,7 @@ class Router {
   Task<BatchFigures> add_one_at_a_time(at::Tensor indices, at::Tensor sum);
 
   Inspector& inspector_;
-  const clipping::Clipper& clipper_;
+  clipping::Clipper& clipper_;
   ClippingMethod method_;
   bool on_graph_;
   bool warned_ = false;

@@ -12,8 +12,9 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices, const model:
   weights.slice(0, 1, std::nullopt, 2).neg_();
   Tensors from_graph(slots.size());
   const auto add_from_graph = [&](const at::Tensor& losses) {
+    clipping::KeptMemory kept;
     const auto parts =
-        clipping::example_gradients(losses, clipping::trace_layouts(losses, slots), slots);
+        clipping::example_gradients(losses, clipping::trace_layouts(losses, slots), slots, kept);
     const compat::FullPrecision full_precision;
     for (const auto& [slot, use, norms] : parts) {
       const at::Tensor& parameter = slots[slot].parameter;

@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
+from other_build import time_ratios
 from trainers import TRAINERS
 from workloads import GPU_WORKLOADS, WORKLOADS
 
@@ -122,6 +123,9 @@ def report(name, options):
         if not options.no_memory:
             memory = in_new_process(peak_memory, name, trainer, options)
             print(f", memory {memory / plain_memory:.2f}x", end="")
+    if options.against:
+        low, median, high = statistics.quantiles(time_ratios(name, options.against, options))
+        print(f"\n  shoal over the other build: {median:.3f}x ({low:.2f}, {high:.2f})", end="")
     print(flush=True)
 
 
@@ -134,6 +138,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7, help="the fewest steps of each trainer")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--no-memory", action="store_true")
+    parser.add_argument("--against", help="another build's python/ directory, to compare with")
     options = parser.parse_args()
     for name in options.models or (ALL_WORKLOADS if options.device == "cuda" else WORKLOADS):
         report(name, options)
