@@ -20,6 +20,8 @@ struct RunInfo {
   std::string clipping;
   // False if the key came from a seed.
   bool secure = true;
+  // The weakest level so far. A run that traces its losses starts at `traced`.
+  Independence independence = Independence::assumed;
 };
 
 // Where a run stood, for a checkpoint to record. It holds no secret.
@@ -33,6 +35,7 @@ struct Position {
   std::string ledger_id;
   std::int64_t line = 0;
   std::string checksum;
+  Independence independence = Independence::assumed;
 
   bool operator==(const Position&) const = default;
   std::string to_json() const;
@@ -67,6 +70,10 @@ class Writer {
   // as spent. BallsInBins needs this after resume(), to reach the next epoch.
   void skip_to(std::int64_t steps);
 
+  // Records for good that a step reached only `level`, unless the run is already that low. Call it
+  // before that step is released: the level is on disk when it returns.
+  void lower_independence(Independence level);
+
   // Records for good that the guarantee does not hold. `reason` must not depend on the data.
   // report() shows it even if the write fails.
   void void_run(const std::string& reason);
@@ -78,7 +85,8 @@ class Writer {
   // Takes over the run that `position` is from, and returns the new steps(): at least
   // position.steps, and more if steps were lost. The caller has checked that the plans are equal,
   // and must use fresh noise and sampling keys from here on. Steps that this writer charged to
-  // another run stay in the ledger under that run.
+  // another run stay in the ledger under that run. The run goes on at the weakest independence of
+  // the position, the ledger and this writer.
   //
   // Throws PrivacyError, and changes nothing, if the run has another writer, if the ledger is
   // shorter than the position or differs from it, or if this is not the run's ledger (or there is

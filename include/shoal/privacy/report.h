@@ -4,12 +4,24 @@
 #include <iosfwd>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
 #include "shoal/privacy/plan.h"
 
 namespace shoal {
+
+/// How it is known that each loss depends on its own record alone. Weakest first.
+enum class Independence {
+  assumed,  ///< It was not traced.
+  tested,   ///< Data went where tracing cannot follow, so it rests on experiments.
+  traced,   ///< Every loss was followed to its own record. Sizes and branches were tested.
+};
+
+std::string_view name_of(Independence independence);
+/// Throws std::invalid_argument unless `name` is one that name_of() gives.
+Independence parse_independence(std::string_view name);
 
 /// Something that an audit found wrong.
 struct Finding {
@@ -64,6 +76,8 @@ struct Report {
   std::vector<Detail> details;
   /// The plan reported on.
   std::optional<Plan> plan;
+  /// "traced", "tested" or "assumed": the weakest Independence of any step.
+  std::string independence = "assumed";
 
   /// Clears `secure`, with a warning in `warnings` that says what a seeded key means.
   void mark_insecure();
