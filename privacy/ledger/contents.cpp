@@ -42,6 +42,9 @@ void apply_to(RunRecord& run, const CountEntry& entry) {
   run.charged = entry.charged;
   run.open = entry.type != Type::close;
   run.charged_for_torn_line |= entry.type == Type::recover;
+  if (entry.independence) {
+    run.info.independence = std::min(run.info.independence, *entry.independence);
+  }
 }
 
 void apply_to(RunRecord& run, const ResumeEntry& entry) {
@@ -53,6 +56,7 @@ void apply_to(RunRecord& run, const ResumeEntry& entry) {
   ++run.resumes;
   run.info.clipping = entry.clipping;
   run.info.secure &= entry.secure;
+  run.info.independence = std::min(run.info.independence, entry.independence);
   run.assumed_no_lost_steps |= entry.assumed_no_lost_steps;
 }
 

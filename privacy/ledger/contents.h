@@ -37,7 +37,8 @@ class Contents {
   // Forgets a torn line, so that reading can go on from size().
   void drop_torn_line() { pending_.clear(); }
 
-  // The entries that put a torn line on the safe side, whatever it was going to say.
+  // The entries that put a torn line on the safe side, whatever it was going to say. A torn
+  // line lowers no level of independence: the step that it was written for was never released.
   std::vector<Entry> recovery() const;
   // Throws std::invalid_argument if the entry contradicts those before it.
   void apply(const Entry& entry);

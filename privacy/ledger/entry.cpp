@@ -31,20 +31,29 @@ Fields fields_of(std::int64_t run, const BeginEntry& entry) {
           {"purpose", entry.info.purpose},
           {"plan", Fields::parse(entry.info.plan.to_json())},
           {"clipping", entry.info.clipping},
-          {"secure", entry.info.secure}};
+          {"secure", entry.info.secure},
+          {"independence", name_of(entry.info.independence)}};
 }
 
 Fields fields_of(std::int64_t run, const CountEntry& entry) {
-  return {{"type", kCountTypes.at(static_cast<std::size_t>(entry.type))},
-          {"run", run},
-          {"used", entry.used},
-          {"charged", entry.charged}};
+  Fields fields{{"type", kCountTypes.at(static_cast<std::size_t>(entry.type))},
+                {"run", run},
+                {"used", entry.used},
+                {"charged", entry.charged}};
+  if (entry.independence) {
+    fields["independence"] = name_of(*entry.independence);
+  }
+  return fields;
 }
 
 Fields fields_of(std::int64_t run, const ResumeEntry& entry) {
-  return {{"type", "resume"},       {"run", run},
-          {"used", entry.used},     {"clipping", entry.clipping},
-          {"secure", entry.secure}, {"assumed_no_lost_steps", entry.assumed_no_lost_steps}};
+  return {{"type", "resume"},
+          {"run", run},
+          {"used", entry.used},
+          {"clipping", entry.clipping},
+          {"secure", entry.secure},
+          {"assumed_no_lost_steps", entry.assumed_no_lost_steps},
+          {"independence", name_of(entry.independence)}};
 }
 
 Fields fields_of(std::int64_t run, const VoidEntry& entry) {
@@ -77,7 +86,7 @@ bool take_count(std::string_view& rest, std::string_view key, std::int64_t& coun
 }
 
 // Nearly every line of a long ledger has this form, which is read here ten times as fast as by the
-// JSON parser.
+// JSON parser. A line with any further field, such as a level, is left to that parser.
 std::optional<Entry> parse_plain_count(std::string_view rest) {
   if (!take_text(rest, R"({"type":")")) {
     return std::nullopt;
@@ -114,6 +123,13 @@ std::string body_of(const Entry& entry) {
       std::visit([&](const auto& what) { return fields_of(entry.run, what); }, entry.what));
 }
 
+std::optional<Independence> independence_field(const nlohmann::json& fields) {
+  if (!fields.contains("independence")) {
+    return std::nullopt;
+  }
+  return parse_independence(detail::text_field(fields, "independence"));
+}
+
 Entry parse_entry(std::string_view line) {
   using detail::count_field, detail::flag_field, detail::text_field;
   if (auto entry = parse_plain_count(line)) {
@@ -122,18 +138,20 @@ Entry parse_entry(std::string_view line) {
   const nlohmann::json fields = detail::parse_json_object(line);
   const std::string type = text_field(fields, "type");
   const std::int64_t run = count_field(fields, "run");
+  const std::optional<Independence> level = independence_field(fields);
   if (type == "begin") {
     RunInfo info{plan_field(fields)};
     info.purpose = text_field(fields, "purpose");
     info.clipping = text_field(fields, "clipping");
     info.secure = flag_field(fields, "secure");
+    info.independence = level.value_or(Independence::assumed);
     return {run, BeginEntry{text_field(fields, "id"), std::move(info)}};
   }
   if (type == "resume") {
     const bool secure = flag_field(fields, "secure");
     const bool assumed = flag_field(fields, "assumed_no_lost_steps");
     return {run, ResumeEntry{count_field(fields, "used"), text_field(fields, "clipping"), secure,
-                             assumed}};
+                             assumed, level.value_or(Independence::assumed)}};
   }
   if (type == "void") {
     VoidEntry entry{text_field(fields, "reason")};
@@ -142,7 +160,8 @@ Entry parse_entry(std::string_view line) {
   }
   const auto count = count_type(type);
   detail::require(count.has_value(), "its type is unknown");
-  return {run, CountEntry{*count, count_field(fields, "used"), count_field(fields, "charged")}};
+  return {run,
+          CountEntry{*count, count_field(fields, "used"), count_field(fields, "charged"), level}};
 }
 
 std::string ChecksumChain::checksum_of(std::string_view body) {

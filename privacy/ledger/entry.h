@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,6 +38,8 @@ struct CountEntry {
   std::int64_t used;
   // What the run has spent if no later entry says otherwise.
   std::int64_t charged;
+  // Only where the run's level falls.
+  std::optional<Independence> independence;
 };
 
 struct ResumeEntry {
@@ -44,6 +47,7 @@ struct ResumeEntry {
   std::string clipping;
   bool secure;
   bool assumed_no_lost_steps;
+  Independence independence;
 };
 
 struct VoidEntry {
@@ -61,6 +65,8 @@ std::string header_body(std::string_view ledger_id);
 std::string body_of(const Entry& entry);
 // Throws std::invalid_argument with the cause.
 Entry parse_entry(std::string_view line);
+// The level in an entry or a position, if it states one. Throws std::invalid_argument.
+std::optional<Independence> independence_field(const nlohmann::json& fields);
 
 // Each line's checksum covers its body and the checksum before it.
 class ChecksumChain {

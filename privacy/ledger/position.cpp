@@ -1,4 +1,5 @@
 #include "privacy/base/json_fields.h"
+#include "privacy/ledger/entry.h"
 #include "privacy/ledger/writer.h"
 #include "shoal/privacy/errors.h"
 
@@ -12,7 +13,8 @@ std::string Position::to_json() const {
                                                   {"void_reason", void_reason},
                                                   {"ledger_id", ledger_id},
                                                   {"line", line},
-                                                  {"checksum", checksum}});
+                                                  {"checksum", checksum},
+                                                  {"independence", name_of(independence)}});
 }
 
 Position Position::from_json(std::string_view json) {
@@ -28,6 +30,7 @@ Position Position::from_json(std::string_view json) {
     position.ledger_id = text_field(fields, "ledger_id");
     position.line = count_field(fields, "line");
     position.checksum = text_field(fields, "checksum");
+    position.independence = independence_field(fields).value_or(Independence::assumed);
     return position;
   } catch (const std::invalid_argument& error) {
     throw FileError(detail::text("the run's position cannot be read: ", error.what()));

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "privacy/base/require.h"
+#include "privacy/report/independence.h"
 
 namespace shoal::ledger {
 namespace {
@@ -26,6 +27,7 @@ std::string why_incomparable(const Plan& plan, const Plan& other) {
 Report report_on(const RunRecord& run) {
   Report report = make_report(run.info.plan, run.charged);
   report.clipping = run.info.clipping;
+  reporting::show_independence(report, run.info.independence);
   if (!run.info.secure) {
     report.mark_insecure();
   }
@@ -55,6 +57,8 @@ void add_total(Report& report, const std::vector<RunRecord>& runs) {
   std::int64_t voided = 0;
   std::int64_t seeded = 0;
   std::int64_t assumed = 0;
+  std::int64_t weakest = 0;
+  Independence weakest_level = parse_independence(report.independence);
   for (std::int64_t number = 1; number <= std::ssize(runs); ++number) {
     const RunRecord& run = runs[number - 1];
     const Plan& plan = run.info.plan;
@@ -69,6 +73,10 @@ void add_total(Report& report, const std::vector<RunRecord>& runs) {
     }
     seeded = run.info.secure ? seeded : number;
     assumed = run.assumed_no_lost_steps ? number : assumed;
+    if (run.info.independence < weakest_level) {
+      weakest = number;
+      weakest_level = run.info.independence;
+    }
     spent.push_back(plan.event(run.charged));
     planned.push_back(plan.event(plan.steps()));
   }
@@ -93,6 +101,10 @@ void add_total(Report& report, const std::vector<RunRecord>& runs) {
   }
   if (assumed != 0) {
     report.total_epsilon_note += text(" Run ", assumed, " was resumed without its ledger.");
+  }
+  if (weakest != 0) {
+    report.total_epsilon_note +=
+        text(" In run ", weakest, ", independence was only ", name_of(weakest_level), ".");
   }
 }
 

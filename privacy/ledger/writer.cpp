@@ -97,6 +97,18 @@ class Writer::State {
     steps_since_settling = 0;
   }
 
+  // Repeats the file's counts: the very step at which the level fell may depend on the data.
+  void record_level(Independence level) {
+    if (!file) {
+      return;
+    }
+    append_as(run, number, [&](const Contents& contents, std::int64_t known) {
+      const RunRecord& entered = known != 0 ? contents.runs()[known - 1] : run;
+      return std::optional<Entry>(
+          {0, CountEntry{CountType::reserve, entered.used, entered.charged, level}});
+    });
+  }
+
   void require_open() const {
     if (!run.open) {
       throw PrivacyError("the run is closed, so it can take no more steps");
@@ -125,7 +137,7 @@ class Writer::State {
       }
       return std::optional<Entry>(
           {0, ResumeEntry{resumed.used, resumed.info.clipping, resumed.info.secure,
-                          resumed.assumed_no_lost_steps}});
+                          resumed.assumed_no_lost_steps, resumed.info.independence}});
     });
     return claimed;
   }
@@ -138,6 +150,7 @@ class Writer::State {
     }
     resumed.used = resumed.charged = std::max(resumed.used, is_held ? known.used : known.charged);
     resumed.info.secure &= known.info.secure;
+    resumed.info.independence = std::min(resumed.info.independence, known.info.independence);
     resumed.assumed_no_lost_steps |= known.assumed_no_lost_steps;
     resumed.charged_for_torn_line |= known.charged_for_torn_line;
     if (resumed.void_reason.empty()) {
@@ -212,6 +225,17 @@ void Writer::skip_to(std::int64_t steps) {
   }
 }
 
+void Writer::lower_independence(Independence level) {
+  State& state = *state_;
+  if (level < state.run.info.independence) {
+    state.require_open();
+    state.record_level(level);
+    state.run.info.independence = level;
+  }
+  // For any run that this writer goes on to resume.
+  state.own_info.independence = std::min(state.own_info.independence, level);
+}
+
 void Writer::void_run(const std::string& reason) {
   State& state = *state_;
   if (state.run.void_reason.empty()) {
@@ -230,6 +254,7 @@ Position Writer::position() {
     state.settle(run.used);
   }
   Position position{run.id, run.used, run.info.secure, run.assumed_no_lost_steps, run.void_reason};
+  position.independence = run.info.independence;
   if (state.file) {
     const Contents& contents = state.file->contents();
     position.ledger_id = contents.id();
@@ -247,6 +272,7 @@ std::int64_t Writer::resume(const Position& position, bool assume_no_lost_steps)
   }
   RunRecord resumed{position.run_id, state.own_info, position.steps, position.steps};
   resumed.info.secure &= position.secure;
+  resumed.info.independence = std::min(resumed.info.independence, position.independence);
   resumed.assumed_no_lost_steps = position.assumed_no_lost_steps;
   resumed.void_reason = position.void_reason;
   const bool is_same_run = resumed.id == state.run.id;

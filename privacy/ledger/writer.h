@@ -71,7 +71,8 @@ class Writer {
   void skip_to(std::int64_t steps);
 
   // Records for good that a step reached only `level`, unless the run is already that low. Call it
-  // before that step is released: the level is on disk when it returns.
+  // before that step is released: the level is on disk when it returns. Throws PrivacyError if
+  // the level would fall after close().
   void lower_independence(Independence level);
 
   // Records for good that the guarantee does not hold. `reason` must not depend on the data.
@@ -96,8 +97,8 @@ class Writer {
   // A clean stop: gives back the unused steps and lets another writer take the run. Idempotent.
   void close();
 
-  // make_report() at steps(), with the clipping, `secure`, any void reason, what was assumed on a
-  // resume, and total_epsilon if the file has other runs. Works after close().
+  // make_report() at steps(), with the clipping, `secure`, the independence, any void reason, what
+  // was assumed on a resume, and total_epsilon if the file has other runs. Works after close().
   Report report() const;
 
  private:

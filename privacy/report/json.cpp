@@ -32,7 +32,8 @@ std::string Report::to_json() const {
             {"adjacency", adjacency},
             {"unit", unit},
             {"accountant", accountant},
-            {"secure", secure}};
+            {"secure", secure},
+            {"independence", independence}};
   if (dataset_size > 0) {
     json["dataset_size"] = dataset_size;
     json["batch_size"] = batch_size;

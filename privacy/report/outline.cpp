@@ -5,6 +5,7 @@
 
 #include "privacy/accounting/figures.h"
 #include "privacy/base/text.h"
+#include "privacy/report/independence.h"
 #include "privacy/sampling/traits.h"
 
 namespace shoal::reporting {
@@ -102,6 +103,7 @@ std::vector<Outline::Row> settings_of(const Report& report) {
   if (!report.clipping.empty()) {
     rows.push_back({"clipping", report.clipping});
   }
+  rows.push_back({"independence", independence_in_brief(report)});
   return rows;
 }
 

@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "privacy/base/text.h"
+#include "privacy/report/independence.h"
 #include "privacy/report/sampling_assumption.h"
 #include "privacy/sampling/traits.h"
 
@@ -13,11 +14,13 @@ namespace {
 
 using detail::text;
 
-std::vector<std::string> assumptions_of(const Plan& plan) {
+std::vector<std::string> assumptions_of(const Plan& plan, const Report& report) {
   return {
       "Whoever runs the training is trusted with the data (the central model).",
-      text("Each ", plan.unit(), " is one index of the dataset. Its gradient is clipped, and ",
-           "depends on no other ", plan.unit(), "."),
+      text("Each ", plan.unit(),
+           " is one index of the dataset, and its gradient is clipped. It is ",
+           "assumed that fetching one ", plan.unit(), " reads no other."),
+      reporting::independence_assumption(report),
       reporting::sampling_assumption(plan.sampling()),
       "The noise is Gaussian, fresh in each step, and secret.",
       "The sizes, the noise multiplier and the number of steps are public, and fixed beforehand.",
@@ -56,7 +59,7 @@ Report make_report(const Plan& plan, std::int64_t steps) {
     report.epsilon_lower_bound =
         epsilon_lower_bound(plan.event(steps), plan.adjacency(), plan.delta());
   }
-  report.assumptions = assumptions_of(plan);
+  report.assumptions = assumptions_of(plan, report);
   report.not_covered = not_covered_by(plan);
   report.warnings = plan.warnings();
   if (plan.accountant() == Accountant::pld && plan.accountant_after(steps) == Accountant::rdp) {
@@ -86,6 +89,7 @@ void Report::void_guarantee(const std::string& reason) {
   if (void_reason.find(reason) == std::string::npos) {
     void_reason += (void_reason.empty() ? "" : "; ") + reason;
   }
+  reporting::show_independence(*this, Independence::assumed);
 }
 
 std::ostream& operator<<(std::ostream& out, const Report& report) {

@@ -3,10 +3,13 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "privacy/accounting/figures.h"
 #include "privacy/report/charts.h"
+#include "privacy/report/independence.h"
 
 namespace shoal {
 namespace {
@@ -52,6 +55,36 @@ TEST_CASE("a seeded or void report says so in every form") {
   }
   CHECK_THAT(report.to_html(), ContainsSubstring("the ledger was edited") &&
                                    !ContainsSubstring("<svg") && !ContainsSubstring("1.829"));
+}
+
+TEST_CASE("levels of independence have names, and are ordered from the weakest") {
+  CHECK(parse_independence("assumed") < parse_independence("tested"));
+  CHECK(parse_independence("tested") < parse_independence("traced"));
+  CHECK(name_of(Independence::traced) == "traced");
+  CHECK_THROWS_AS(parse_independence(""), std::invalid_argument);
+  CHECK_THROWS_WITH(parse_independence("proved"),
+                    "independence must be assumed, tested or traced, got \"proved\"");
+}
+
+TEST_CASE("a report explains its own level of independence, and no other, in every form") {
+  Report report = half_way();
+  CHECK(report.independence == "assumed");
+  const std::map<std::string, std::string> meanings{
+      {"assumed", "This is assumed: it was not traced"},
+      {"tested", "experiments, which can miss rare mixing"},
+      {"traced", "through every operation, to its own user alone"}};
+  for (const char* level : {"traced", "tested", "assumed"}) {
+    reporting::show_independence(report, parse_independence(level));
+    CHECK(nlohmann::json::parse(report.to_json())["independence"] == level);
+    const std::string unwrapped = std::regex_replace(report.to_text(), std::regex("\\s+"), " ");
+    CHECK_THAT(unwrapped, ContainsSubstring(std::string("independence ") + level));
+    for (const std::string& form : {unwrapped, report.to_json(), report.to_html()}) {
+      CHECK_THAT(form, ContainsSubstring("assumed that fetching one user reads no other"));
+      for (const auto& [name, meaning] : meanings) {
+        CHECK((form.find(meaning) != form.npos) == (name == level));
+      }
+    }
+  }
 }
 
 TEST_CASE("a report says when RDP stands in") {

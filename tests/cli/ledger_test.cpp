@@ -9,10 +9,13 @@ TEST_CASE("report and audit ledger read a ledger, and their exit status says wha
   const ScratchDirectory scratch;
   const std::string path = scratch / "ledger";
   for (const int steps : {7, 30}) {
-    ledger::Writer writer(path, full_batch_run());
+    ledger::RunInfo info = full_batch_run();
+    info.independence = Independence::traced;
+    ledger::Writer writer(path, info);
     take_steps(writer, steps);
   }
   const CommandResult report = run_shoal("report --json " + path);
+  CHECK(report.json()["independence"] == "traced");
   CHECK(report.status == 0);
   CHECK(report.json()["epsilon"] == full_batch_run().plan.epsilon_after(30));
   CHECK(report.json()["planned_epsilon"] == full_batch_run().plan.epsilon());

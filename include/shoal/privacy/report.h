@@ -76,12 +76,14 @@ struct Report {
   std::vector<Detail> details;
   /// The plan reported on.
   std::optional<Plan> plan;
-  /// "traced", "tested" or "assumed": the weakest Independence of any step.
+  /// "traced", "tested" or "assumed": the weakest Independence of any step. It is "assumed" if
+  /// there is no step yet, or if the guarantee is void.
   std::string independence = "assumed";
 
   /// Clears `secure`, with a warning in `warnings` that says what a seeded key means.
   void mark_insecure();
-  /// Makes epsilon, planned_epsilon and any total_epsilon infinite, and records why.
+  /// Makes epsilon, planned_epsilon and any total_epsilon infinite and `independence` "assumed",
+  /// and records why.
   void void_guarantee(const std::string& reason);
 
   /// One object, with infinity written as "inf". Absent and empty optional fields are left out.

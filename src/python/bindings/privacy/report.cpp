@@ -51,6 +51,9 @@ void bind_report(py::module_& module, py::class_<Plan> plan) {
       .def_readonly("batch_size", &Report::batch_size)
       .def_readonly("secure", &Report::secure, "False if the randomness came from a seed.")
       .def_readonly("clipping", &Report::clipping)
+      .def_readonly("independence", &Report::independence,
+                    "How it is known that each loss depends on its own record alone: 'traced', "
+                    "'tested' or 'assumed'. The weakest level of any step.")
       .def_readonly("nominal_epsilon", &Report::nominal_epsilon,
                     "What the steps would cost under the plan's account_as. No guarantee.")
       .def_readonly("epsilon_lower_bound", &Report::epsilon_lower_bound,
