@@ -55,8 +55,8 @@ PUBLIC_HEADERS = {
 
 # A module of the Python package may import those on earlier lines, even if only for their types.
 PYTHON_MODULES = [
-    "_errors _privacy _training",
-    "_batch_norm _losses _model _packed_samples _ranks _signals _torch_version _trace",
+    "_errors _lines _nested _privacy _training",
+    "_batch_norm _collation _losses _model _packed_samples _ranks _signals _torch_version _trace",
     "_loading _shards _state _training_step",
     "_optimizer _steps",
     "_engine",

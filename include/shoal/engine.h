@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "shoal/clipping.h"
@@ -40,6 +41,17 @@ struct EngineOptions {
   std::optional<Seconds> timeout;
   /// The settings of Clipping::adaptive.
   AdaptiveClipping adaptive;
+  /// With `traced`, a step in which data goes where it cannot be traced is refused before release.
+  Independence require = Independence::tested;
+};
+
+/// What Engine::check() found.
+struct CheckResult {
+  /// `graph` or `one_at_a_time`.
+  ClippingMethod clipping_method = ClippingMethod::graph;
+  Independence independence = Independence::assumed;
+  /// Why the examples go one at a time. Empty if they do not, or if you asked for that.
+  std::string obstacle;
 };
 
 struct SaveOptions {
@@ -75,6 +87,9 @@ class Engine {
   StepResult step(const LossFunction& loss_fn);
   /// The same step, for a loop that calls the loss function itself.
   [[nodiscard]] TrainingStep begin_step();
+  /// A dry run on one physical batch of this rank: it throws what a step would refuse. It charges
+  /// and releases nothing, and leaves the model as it was. Not collective.
+  CheckResult check(const LossFunction& loss_fn);
 
   /// Whether the plan is used up, or the ranks have agreed to stop.
   bool done() const;

@@ -38,6 +38,12 @@ struct Model {
   /// Saves the state that a call of the loss function may change and that LibTorch does not hold,
   /// such as Python's random generators. The result restores it, and may be called many times.
   std::function<std::function<void()>()> save_host_state = [] { return [] {}; };
+  /// Any other tensors that would be saved with the model, as they are now. No data may reach them.
+  std::function<NamedTensors()> other_state = [] { return NamedTensors{}; };
+  /// Whether a buffer is never saved, so that the model may rebuild it, as a table of positions.
+  std::function<bool(const std::string& name)> is_cache = [](const std::string&) { return false; };
+  /// The line of your code that is running, for error messages. Empty if that is not known.
+  std::function<std::string()> current_line = [] { return std::string(); };
 
   // The conversions are implicit, so that a model is passed as it is.
   Model(NamedTensors named_parameters);

@@ -3,10 +3,14 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
+#include <algorithm>
+#include <deque>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "privacy/base/require.h"
@@ -19,51 +23,111 @@ namespace {
 constexpr auto kClaimedKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 constexpr c10::DispatchKeySet kKeysBelow(c10::DispatchKeySet::FULL_AFTER, kClaimedKey);
 
-// Weak, as an interception may be dropped on another thread, by a garbage collector. Interceptions
-// need not end in the order in which they began, so the thread's settings are kept here.
+// Interceptions need not end in the order in which they began, so the thread's settings are kept
+// here.
 struct InterceptedThread {
+  // Weak, as an interception may be dropped on another thread, by a garbage collector.
   std::vector<std::weak_ptr<Interceptor>> interceptors;
+  // Those that are running an operator as one.
+  std::vector<const Interceptor*> muted;
   bool had_key = false;
   bool had_autograd_threads = true;
 };
 thread_local InterceptedThread intercepted_thread;
 
+Operator describe_operator(const c10::OperatorHandle& handle, std::size_t number) {
+  const c10::FunctionSchema& schema = handle.schema();
+  const bool is_aten = schema.name().starts_with("aten::");
+  const auto has_kernel = [&](c10::DispatchKey key) { return handle.hasKernelForDispatchKey(key); };
+  Operator op{.name = schema.name().substr(is_aten ? 6 : 0), .number = number};
+  for (const c10::Argument& argument : schema.arguments()) {
+    const c10::AliasInfo* alias = argument.alias_info();
+    const bool written = alias != nullptr &&
+                         (alias->isWrite() ||
+                          std::ranges::any_of(alias->containedTypes(), &c10::AliasInfo::isWrite));
+    op.arguments.push_back({argument.name(), written, argument.is_out()});
+  }
+  op.composite = is_aten && has_kernel(c10::DispatchKey::CompositeImplicitAutograd) &&
+                 !has_kernel(c10::DispatchKey::CPU) && !has_kernel(c10::DispatchKey::CUDA) &&
+                 !has_kernel(c10::DispatchKey::CompositeExplicitAutograd);
+  op.view = is_aten && (handle.hasTag(at::Tag::inplace_view) ||
+                        (!schema.is_mutable() && !schema.returns().empty() &&
+                         std::ranges::all_of(schema.returns(), &c10::Argument::alias_info)));
+  op.pointwise = handle.hasTag(at::Tag::pointwise);
+  op.draws_random_numbers = handle.hasTag(at::Tag::nondeterministic_seeded);
+  return op;
+}
+
+const Operator& operator_of(const c10::OperatorHandle& handle) {
+  thread_local std::deque<Operator> operators;
+  thread_local std::unordered_map<const c10::FunctionSchema*, const Operator*> known;
+  const Operator*& op = known[&handle.schema()];
+  // A library's operator may be removed, and another take its place in memory.
+  if (op == nullptr || !handle.schema().name().ends_with(op->name) ||
+      handle.schema().arguments().size() != op->arguments.size()) {
+    op = &operators.emplace_back(describe_operator(handle, operators.size()));
+  }
+  return *op;
+}
+
 class BoxedCall final : public OperatorCall {
  public:
-  BoxedCall(const c10::OperatorHandle& operation, c10::DispatchKeySet keys,
-            torch::jit::Stack& stack)
-      : operation_(operation), keys_(keys), stack_(stack) {}
+  BoxedCall(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, torch::jit::Stack& stack)
+      : handle_(handle),
+        op_(operator_of(handle)),
+        keys_(keys & kKeysBelow),
+        stack_(stack),
+        first_(stack.size() - op_.arguments.size()),
+        untried_(intercepted_thread.interceptors.size()) {}
 
-  std::string_view name() const override { return operation_.schema().name(); }
-  bool draws_random_numbers() const override {
-    return operation_.hasTag(at::Tag::nondeterministic_seeded);
+  const Operator& op() const override { return op_; }
+  std::span<c10::IValue> arguments() const override { return std::span(stack_).subspan(first_); }
+  std::span<c10::IValue> results() const override { return arguments(); }
+
+  void run() override {
+    const InterceptedThread& thread = intercepted_thread;
+    while (untried_ > 0) {
+      const auto next = thread.interceptors[--untried_].lock();
+      if (next && std::ranges::find(thread.muted, next.get()) == thread.muted.end()) {
+        current_ = next.get();
+        next->intercept(*this);
+        return;
+      }
+    }
+    handle_.redispatchBoxed(keys_, &stack_);
   }
-  c10::IValue* argument(std::string_view name) const override {
-    const c10::FunctionSchema& schema = operation_.schema();
-    const auto index = schema.argumentIndexWithName(name);
-    return index ? &stack_[stack_.size() - schema.arguments().size() + *index] : nullptr;
-  }
+
   void run_without_autocast() override {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    operation_.redispatchBoxed((keys_ & kKeysBelow) - c10::autocast_dispatch_keyset, &stack_);
+    keys_ = keys_ - c10::autocast_dispatch_keyset;
+    run();
   }
-  at::Tensor last_result() const override { return stack_.back().toTensor(); }
+
+  void run_as_one() override {
+    InterceptedThread& thread = intercepted_thread;
+    thread.muted.push_back(current_);
+    const auto unmute = c10::make_scope_exit([&] { thread.muted.pop_back(); });
+    // With no one left to see them, the inner operators need not be boxed.
+    std::optional<NoInterception> unseen;
+    if (thread.muted.size() == thread.interceptors.size()) {
+      unseen.emplace();
+    }
+    run();
+  }
 
  private:
-  const c10::OperatorHandle& operation_;
+  const c10::OperatorHandle& handle_;
+  const Operator& op_;
   c10::DispatchKeySet keys_;
   torch::jit::Stack& stack_;
+  std::size_t first_;
+  std::size_t untried_;
+  const Interceptor* current_ = nullptr;
 };
 
-void dispatch_to_interceptor(const c10::OperatorHandle& operation, c10::DispatchKeySet keys,
+void dispatch_to_interceptor(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
                              torch::jit::Stack* stack) {
-  const auto& interceptors = intercepted_thread.interceptors;
-  if (const auto newest = interceptors.empty() ? nullptr : interceptors.back().lock()) {
-    BoxedCall call(operation, keys, *stack);
-    newest->intercept(call);
-  } else {
-    operation.redispatchBoxed(keys & kKeysBelow, stack);
-  }
+  BoxedCall(handle, keys, *stack).run();
 }
 
 [[noreturn]] void refuse_taken_key(const std::string& use) {
@@ -74,6 +138,25 @@ void dispatch_to_interceptor(const c10::OperatorHandle& operation, c10::Dispatch
 }
 
 }  // namespace
+
+c10::IValue* OperatorCall::argument(std::string_view name) const {
+  const auto found = std::ranges::find(op().arguments, name, &Operator::Argument::name);
+  return found == op().arguments.end() ? nullptr : &arguments()[found - op().arguments.begin()];
+}
+
+NoInterception::NoInterception()
+    : was_excluded_(c10::impl::tls_is_dispatch_key_excluded(kClaimedKey)) {
+  c10::impl::tls_set_dispatch_key_excluded(kClaimedKey, true);
+}
+
+NoInterception::~NoInterception() {
+  c10::impl::tls_set_dispatch_key_excluded(kClaimedKey, was_excluded_);
+}
+
+std::shared_ptr<Interceptor> current_interceptor() {
+  const auto& interceptors = intercepted_thread.interceptors;
+  return interceptors.empty() ? nullptr : interceptors.back().lock();
+}
 
 void claim_dispatch_key() {
   static std::mutex mutex;

@@ -55,7 +55,8 @@ Engine::Engine(Model model, Optimizer optimizer, const Plan& plan, const EngineO
                                        .purpose = "training",
                                        .clipping = state.clipper.bounds().description(),
                                        .settings = std::move(settings),
-                                       .physical_batch_size = options.physical_batch_size});
+                                       .physical_batch_size = options.physical_batch_size,
+                                       .independence = Independence::traced});
   detail::copy_weights_from_first(common.world, state.model);
 }
 
@@ -70,9 +71,17 @@ StepResult Engine::step(const LossFunction& loss_fn) {
 }
 
 TrainingStep Engine::begin_step() {
-  auto progress = std::make_shared<detail::StepInProgress>(*state_);
+  auto progress =
+      std::make_shared<detail::StepInProgress>(state_->calls, detail::train_one_step(*state_));
   state_->latest_step = progress;
   return TrainingStep(std::move(progress));
+}
+
+CheckResult Engine::check(const LossFunction& loss_fn) {
+  detail::StepInProgress rehearsal(state_->calls, detail::rehearse(*state_));
+  rehearsal.answer_all(loss_fn);
+  rehearsal.release();
+  return {clipping_method(), state_->inspector.independence(), state_->router.obstacle()};
 }
 
 void Engine::save(const std::filesystem::path& path, const SaveOptions& options) {

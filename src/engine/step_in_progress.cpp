@@ -20,8 +20,8 @@ constexpr const char* kStepHasEnded = "this step has been released or abandoned;
 
 }  // namespace
 
-StepInProgress::StepInProgress(Training& training)
-    : calls_(training.calls), task_(train_one_step(training)) {
+StepInProgress::StepInProgress(independence::Calls& calls, independence::Task<StepResult> task)
+    : calls_(calls), task_(std::move(task)) {
   task_->start();
   outcome();
 }

@@ -7,12 +7,12 @@
 
 namespace shoal::detail {
 
-// Runs train_one_step() from one wait to the next, for a TrainingStep. Once the step has ended it
+// Runs a step's task from one wait to the next, for a TrainingStep. Once the step has ended it
 // no longer refers to the engine, and so may outlive it.
 class StepInProgress {
  public:
   // Throws if the step is refused before its first call.
-  explicit StepInProgress(Training& training);
+  StepInProgress(independence::Calls& calls, independence::Task<StepResult> task);
   StepInProgress(const StepInProgress&) = delete;
   StepInProgress& operator=(const StepInProgress&) = delete;
   ~StepInProgress() { abandon_quietly(); }

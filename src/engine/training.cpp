@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "privacy/base/require.h"
 #include "src/model/gradients.h"
 
 namespace shoal::detail {
@@ -39,6 +40,24 @@ void give_up(Training& training, OpenStep& step) {
   model::clear_gradients(training.model, training.optimizer.parameters());
 }
 
+// The next physical batch of several examples, if one comes soon, or else the next of any size.
+at::Tensor batch_to_rehearse(const Run& run) {
+  constexpr std::int64_t kStepsLookedAhead = 100;
+  const std::int64_t first = std::min(run.steps_taken(), run.plan().steps() - 1);
+  at::Tensor found;
+  for (std::int64_t step = first; step < std::min(first + kStepsLookedAhead, run.plan().steps());
+       ++step) {
+    for (const at::Tensor& batch : run.physical_batches(step)) {
+      if (batch.numel() > 1) {
+        return batch;
+      }
+      found = found.defined() ? found : batch;
+    }
+  }
+  require(found.defined(), "check() needs an example, and this rank draws none in the next steps");
+  return found;
+}
+
 }  // namespace
 
 Training::Training(Model model, Optimizer optimizer, const Plan& plan, const EngineOptions& options)
@@ -46,7 +65,7 @@ Training::Training(Model model, Optimizer optimizer, const Plan& plan, const Eng
       optimizer(std::move(optimizer)),
       parameters(this->model.parameters),
       clipper(parameters, options.clipping, options.clip_norm, options.adaptive),
-      inspector(this->model, parameters, calls, plan.steps()),
+      inspector(this->model, parameters, calls, plan, options.require),
       router(inspector, clipper, options.clipping_method) {}
 
 independence::Task<StepResult> train_one_step(Training& training) {
@@ -65,6 +84,7 @@ independence::Task<StepResult> train_one_step(Training& training) {
       step.count(figures.back().losses.numel());
     }
 
+    step.set_independence(training.inspector.independence());
     co_await training.calls.word_to_release();
     // The loss function may have left gradients without noise behind, by calling backward().
     model::clear_gradients(training.model, training.optimizer.parameters());
@@ -80,6 +100,41 @@ independence::Task<StepResult> train_one_step(Training& training) {
   training.optimizer.step();
   StepResult result{run.steps_taken(), unprotected_figures(release.draw, figures)};
   co_return result;
+}
+
+independence::Task<StepResult> rehearse(Training& training) {
+  Run& run = *training.run;
+  const auto busy = run.keep_busy();
+  const at::Tensor batch = batch_to_rehearse(run);
+  const at::Tensor sum =
+      at::zeros({training.clipper.sum_size()}, training.parameters.sum_options());
+  const auto restore_random_state = model::save_random_state(training.model, sum.device());
+  const auto clean_up = [&] {
+    training.inspector.abandon_step();
+    model::clear_gradients(training.model, training.optimizer.parameters());
+    restore_random_state();
+  };
+  try {
+    model::require_safe_optimizer(training.optimizer, training.model);
+    training.parameters.require_same_trainable();
+    training.inspector.begin_step(run.steps_taken());
+    training.inspector.demand_check();
+    co_await training.router.add(batch, sum);
+    co_await training.calls.word_to_release();
+  } catch (const independence::UnsafeModel& refusal) {
+    // The other ranks hear of it in the next step, which is refused too.
+    if (refusal.voids_earlier_steps()) {
+      run.void_guarantee();
+    }
+    clean_up();
+    throw;
+  } catch (...) {
+    clean_up();
+    throw;
+  }
+  clean_up();
+  StepResult nothing;
+  co_return nothing;
 }
 
 }  // namespace shoal::detail

@@ -29,4 +29,7 @@ struct Training {
 // One step of DP-SGD. It waits in `training.calls` whenever it needs the loss function.
 independence::Task<StepResult> train_one_step(Training& training);
 
+// The calls and checks of a step, for one batch, whose sum is thrown away.
+independence::Task<StepResult> rehearse(Training& training);
+
 }  // namespace shoal::detail

@@ -26,6 +26,8 @@ ClientTrainer::ClientTrainer(Model model, double learning_rate, std::int64_t ste
       if (parameter.scalar_type() == at::kDouble) {
         flat_options_ = flat_options_.dtype(at::kDouble);
       }
+    } else if (parameter.defined() && !parameter.requires_grad()) {
+      frozen_.emplace_back(name, parameter);
     }
   }
   require(size_ > 0, "the model has no trainable parameter");
@@ -33,7 +35,8 @@ ClientTrainer::ClientTrainer(Model model, double learning_rate, std::int64_t ste
 }
 
 ClientTrainer::Result ClientTrainer::train(std::int64_t client, const ClientLossFunction& loss_fn,
-                                           const at::Tensor& correction) const {
+                                           const at::Tensor& correction) {
+  frozen_copies_.update(frozen_, model::BufferCopies::Watches::trusted);
   NamedTensors buffers = model_.buffers();
   std::erase_if(buffers, [](const auto& entry) { return !entry.second.defined(); });
   for (auto& [name, buffer] : buffers) {
@@ -98,9 +101,9 @@ at::Tensor ClientTrainer::gradient_of(const at::Tensor& loss) const {
   return flattened(gradients);
 }
 
-void ClientTrainer::restore(const NamedTensors& buffers,
-                            const std::vector<at::Tensor>& weights) const {
+void ClientTrainer::restore(const NamedTensors& buffers, const std::vector<at::Tensor>& weights) {
   const at::NoGradGuard no_grad;
+  frozen_copies_.undo_changes(frozen_, model::BufferCopies::Watches::trusted);
   for (std::size_t index = 0; index < weights.size(); ++index) {
     trainable_[index].copy_(weights[index]);
     trainable_[index].mutable_grad().reset();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "shoal/federated.h"
+#include "src/model/buffer_copies.h"
 
 namespace shoal::detail {
 
@@ -21,7 +22,7 @@ class ClientTrainer {
   };
   // Local SGD, with `correction`, if defined, added to each gradient. The model is then as before.
   Result train(std::int64_t client, const ClientLossFunction& loss_fn,
-               const at::Tensor& correction) const;
+               const at::Tensor& correction);
 
   // Adds `rate` times a flat vector to the trainable parameters.
   void move_by(const at::Tensor& flat, double rate) const;
@@ -34,13 +35,16 @@ class ClientTrainer {
  private:
   at::Tensor flattened(const std::vector<at::Tensor>& tensors) const;
   at::Tensor gradient_of(const at::Tensor& loss) const;
-  void restore(const NamedTensors& buffers, const std::vector<at::Tensor>& weights) const;
+  void restore(const NamedTensors& buffers, const std::vector<at::Tensor>& weights);
 
   Model model_;
   double learning_rate_;
   std::int64_t steps_;
   // Each once, even if it is tied.
   std::vector<at::Tensor> trainable_;
+  // A client's data can reach these too, as through an embedding's max_norm.
+  NamedTensors frozen_;
+  model::BufferCopies frozen_copies_;
   std::int64_t size_ = 0;
   at::TensorOptions flat_options_ = at::dtype(at::kFloat);
 };

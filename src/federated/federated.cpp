@@ -79,7 +79,7 @@ struct FederatedEngine::State {
 
   // The client's correction goes into `staged`, to take effect once the round is released.
   at::Tensor upload_of(std::int64_t client, const ClientLossFunction& loss_fn,
-                       std::unordered_map<std::int64_t, at::Tensor>& staged) const {
+                       std::unordered_map<std::int64_t, at::Tensor>& staged) {
     if (!is_scaffold()) {
       return trainer->train(client, loss_fn, {}).change;
     }

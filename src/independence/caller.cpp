@@ -9,15 +9,38 @@ namespace shoal::independence {
 
 Task<> Caller::turn() {
   // The last call may have ended in an error that the step went on from.
-  state_.end_call();
+  end_call();
   co_await calls_.turn();
 }
 
-Task<at::Tensor> Caller::losses_of(at::Tensor indices) {
-  state_.begin_call();
+Task<Answer> Caller::answer_for(at::Tensor indices) {
+  const std::int64_t examples = indices.numel();
+  provenance::Tracker::Options options;
+  options.examples = examples;
+  options.records = records_;
+  options.current_line = model_.current_line;
+  options.is_in_model = [this](const at::Tensor& tensor) { return state_.is_own_memory(tensor); };
+  options.before_write = [this](const at::Tensor& tensor) { state_.before_write(tensor); };
+  const auto tracker = std::make_shared<provenance::Tracker>(std::move(options));
   // The loss function may change its argument in place.
-  at::Tensor losses = co_await calls_.losses_of(indices.clone());
-  co_return validated(std::move(losses), indices.numel());
+  indices = indices.clone();
+  tracker->own(indices, provenance::Tags::numbered(provenance::Tag::record, examples, 0, 1));
+
+  Answer answer;
+  followed_all_ = false;
+  state_.begin_call();
+  {
+    const compat::Interception following(tracker);
+    answer.losses = co_await calls_.losses_of(std::move(indices));
+  }
+  answer.losses = validated(std::move(answer.losses), examples);
+  answer.findings = tracker->judge(answer.losses);
+  followed_all_ = answer.findings.values_left.empty();
+  co_return answer;
+}
+
+model::CallEffects Caller::end_call() {
+  return state_.end_call(/*keep_caches=*/std::exchange(followed_all_, false));
 }
 
 at::Tensor Caller::validated(at::Tensor losses, std::int64_t examples) {
@@ -37,7 +60,8 @@ at::Tensor Caller::validated(at::Tensor losses, std::int64_t examples) {
         "one-dimensional tensor, but it returned " +
         got +
         ". Compute the losses of exactly those examples with reduction=\"none\", "
-        "and reduce any other dimension within each example.");
+        "and reduce any other dimension within each example. The `.loss` of a transformers "
+        "model is a mean over the batch: pass its logits to shoal.language_model_loss instead.");
   }
   seen_vector_of_losses_ = seen_vector_of_losses_ || examples > 1;
   seen_gradient_ = seen_gradient_ || losses.requires_grad();

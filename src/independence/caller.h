@@ -1,30 +1,43 @@
 #pragma once
 
 #include "src/independence/calls.h"
+#include "src/independence/provenance/tracker.h"
 #include "src/model/model_state.h"
 
 namespace shoal::independence {
 
-// Makes one call of the loss function, on a model that holds no trace of any earlier call:
+struct Answer {
+  at::Tensor losses;
+  provenance::Findings findings;
+};
+
+// Makes one call of the loss function, on a model that holds no trace of any earlier call, and
+// follows the records through it:
 //
 //   co_await caller.turn();
-//   use(co_await caller.losses_of(indices));
-//   changes = caller.end_call();
+//   use(co_await caller.answer_for(indices));
+//   effects = caller.end_call();
 class Caller {
  public:
-  Caller(Calls& calls, model::ModelState& state) : calls_(calls), state_(state) {}
+  // `records` is the dataset's size.
+  Caller(Calls& calls, const Model& model, model::ModelState& state, std::int64_t records)
+      : calls_(calls), model_(model), state_(state), records_(records) {}
 
   Task<> turn();
-  // One for each index. Throws PrivacyError for losses of another shape.
-  Task<at::Tensor> losses_of(at::Tensor indices);
-  // After the backward pass, which may need the buffers as the call left them.
-  model::BufferChanges end_call() { return state_.end_call(); }
+  // Has one loss for each index. Throws PrivacyError for losses of another shape.
+  Task<Answer> answer_for(at::Tensor indices);
+  // After the backward pass, which may need the model as the call left it.
+  model::CallEffects end_call();
 
  private:
   at::Tensor validated(at::Tensor losses, std::int64_t examples);
 
   Calls& calls_;
+  const Model& model_;
   model::ModelState& state_;
+  std::int64_t records_;
+  // Whether provenance has seen all that the call could have put into a cache.
+  bool followed_all_ = false;
   bool seen_vector_of_losses_ = false;
   bool seen_gradient_ = false;
 };

@@ -1,5 +1,6 @@
 #include "src/independence/inspector.h"
 
+#include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
@@ -15,90 +16,200 @@ namespace {
 
 constexpr std::uint64_t kStepsBetweenChecks = 128;
 
-// Often at first, as mixing behind a weight that starts at zero shows only after an update.
+// Often at first, as a fault behind a weight that starts at zero shows only after an update.
 bool is_check_step(std::uint64_t steps_done) {
   return steps_done % kStepsBetweenChecks == 0 || std::has_single_bit(steps_done);
+}
+
+// What no way of clipping can make up for.
+Causes causes_in(const provenance::Findings& findings) {
+  return {.earlier_data = findings.earlier_data,
+          .other_records = findings.other_records,
+          .running_statistics = findings.running_statistics};
+}
+
+// The coin that may have led the training call to what is in doubt, for the experiment to repeat.
+std::optional<double> coin_behind(const Doubt* doubt, const Novelty& novelty) {
+  if (doubt == nullptr) {
+    return std::nullopt;
+  }
+  const auto found = doubt->coins.find(doubt->mixing.empty() ? novelty.new_exit(*doubt).value_or("")
+                                                             : doubt->mixing);
+  return found == doubt->coins.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace
 
 Inspector::Inspector(const Model& model, const model::Parameters& parameters, Calls& calls,
-                     std::int64_t planned_steps)
+                     const Plan& plan, Independence required)
     : model_(model),
       slots_(parameters.slots()),
-      planned_steps_(planned_steps),
-      state_(model, parameters),
-      caller_(calls, state_) {
+      planned_steps_(plan.steps()),
+      required_(required),
+      state_(model, parameters, {provenance::holds_data, provenance::forget_shadow}),
+      caller_(calls, model, state_, dataset_size(plan.sampling())) {
   compat::claim_dispatch_key();
 }
 
 void Inspector::begin_step(std::int64_t step) {
   using Watches = model::BufferCopies::Watches;
+  if (refusal_) {
+    throw UnsafeModel(*refusal_);
+  }
   step_ = step;
+  // Also in the last step, so that no run ends long after an experiment.
   const bool on_schedule = is_check_step(steps_done_) || step + 1 == planned_steps_;
   due_ = due_ || on_schedule;
   in_training_ = {};
-  refuse_if_unsafe({.batch_coupled_layers = model_.batch_coupled_layers()});
+  independence_ = Independence::traced;
+  // This one is certain, so mending the model may lift it.
+  if (const Causes named{.batch_coupled_layers = model_.batch_coupled_layers()}; named.any()) {
+    throw UnsafeModel(named, /*voids_earlier_steps=*/false);
+  }
+  refuse_if_unsafe({});
   state_.remember(on_schedule ? Watches::verified : Watches::trusted);
 }
 
 void Inspector::end_step() {
   ++steps_done_;
-  model::BufferChanges kept = in_training_.first();
-  std::erase_if(kept, [&](const auto& change) { return !cleared_buffers_.contains(change.first); });
+  model::Changes kept = in_training_.first();
+  std::erase_if(kept, [&](const auto& change) { return !cleared_.contains(change.first); });
   state_.apply(kept);
 }
 
-void Inspector::refuse_if_unsafe(Causes causes) const {
+void Inspector::refuse_if_unsafe(Causes causes, const Names& reached_by_data,
+                                 const Names& disputed) {
   causes.new_buffers = state_.new_buffers();
   causes.changed_parameters = state_.changed_parameters();
-  // The other causes are found before the first step that has them is released.
+  causes.data_in_other_state = state_.data_in_other_state();
+  for (const Names& names : {reached_by_data, disputed}) {
+    for (const std::string& name : names) {
+      (state_.is_parameter(name) ? causes.data_in_parameters : causes.data_in_buffers).insert(name);
+    }
+  }
+  // What provenance can see, it finds in the first call that has it, before anything is released.
   const bool may_be_old =
-      causes.mixing || causes.ignores_indices || !causes.changed_parameters.empty() ||
-      std::ranges::any_of(causes.data_in_buffers, [&](const auto& name) {
-        return cleared_buffers_.contains(name) || state_.missed_buffers().contains(name);
+      (causes.mixing && causes.mixing_at.empty() && !causes.behind_new_exit) ||
+      (causes.ignores_indices && !causes.behind_new_exit) || !causes.changed_parameters.empty() ||
+      std::ranges::any_of(disputed, [&](const std::string& name) {
+        return !reached_by_data.contains(name) &&
+               (cleared_.contains(name) || state_.missed_buffers().contains(name));
       });
-  refuse_if_any(causes, may_be_old && step_ > 0);
-}
-
-Task<> Inspector::train(at::Tensor indices, UseLosses use) {
-  co_await caller_.turn();
-  use(co_await caller_.losses_of(std::move(indices)));
-  in_training_.add(caller_.end_call());
-  refuse_if_unsafe({.data_in_buffers = in_training_.disputed()});
-  for (const auto& [name, value] : in_training_.first()) {
-    due_ = due_ || !cleared_buffers_.contains(name);
+  if (causes.any()) {
+    throw UnsafeModel(refusal_.emplace(causes, may_be_old && step_ > 0));
   }
 }
 
-Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm) {
+bool Inspector::is_in_doubt(const provenance::Findings& findings) const {
+  return !findings.mixing.empty() || novelty_.new_exit(findings) || novelty_.has_new_size(findings);
+}
+
+void Inspector::note_level(const provenance::Findings& findings) {
+  if (findings.values_left.empty()) {
+    return;
+  }
+  independence_ = Independence::tested;
+  if (independence_ < required_) {
+    throw PrivacyError(
+        "require is 'traced', but the data went where it cannot be traced: " +
+        findings.values_left +
+        ". Keep the data in torch tensors, from the dataset to the losses, or require 'tested'.");
+  }
+}
+
+Task<std::optional<Doubt>> Inspector::train(at::Tensor indices, UseLosses use) {
+  co_await caller_.turn();
+  // One example has nothing to mix with.
+  const bool is_batch = indices.numel() > 1;
+  std::function<void()> restore_random_state;
+  if (is_batch) {
+    restore_random_state = model::save_random_state(model_, slots_[0].parameter.device());
+  }
+  Answer answer = co_await caller_.answer_for(indices);
+  const provenance::Findings& findings = answer.findings;
+  Causes causes = causes_in(findings);
+  const bool in_doubt = is_batch && is_in_doubt(findings);
+  if (!in_doubt && !causes.any()) {
+    use(answer.losses);
+  }
+  answer.losses.reset();
+
+  const model::CallEffects effects = caller_.end_call();
+  if (!in_doubt) {
+    in_training_.add(effects.changes);
+  }
+  refuse_if_unsafe(std::move(causes), effects.reached_by_data, in_training_.disputed());
+  if (in_doubt) {
+    restore_random_state();
+    co_return findings;
+  }
+
+  for (const auto& [name, value] : in_training_.first()) {
+    due_ = due_ || !cleared_.contains(name);
+  }
+  if (!is_batch && !findings.losses_followed && findings.drew_integers) {
+    co_await check_single_examples(indices);
+  }
+  note_level(findings);
+  co_return std::nullopt;
+}
+
+// Where no batch has two examples, this is the only way to see that the indices are ignored.
+Task<> Inspector::check_single_examples(at::Tensor index) {
+  if (!unfollowed_example_) {
+    co_return;
+  }
+  const at::Tensor other = std::exchange(*unfollowed_example_, index);
+  if (!other.defined() || other.equal(index)) {
+    co_return;
+  }
+  checking_ = true;
+  const auto stop_checking = c10::make_scope_exit([this] { checking_ = false; });
+  Trial trial(caller_, model_, slots_, std::nullopt, nullptr);
+  const Measurement first = co_await trial.measure(other, 0);
+  const Measurement second = co_await trial.measure(index, 0);
+  trial.restore_random_state();
+  const double norm = gradient_norm(first.gradient);
+  Causes causes;
+  causes.ignores_indices = norm > 0 && std::isfinite(norm) &&
+                           distance_between(first.gradient, second.gradient).absolute == 0;
+  refuse_if_unsafe(std::move(causes));
+  unfollowed_example_.reset();
+}
+
+Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Doubt* doubt) {
   due_ = true;
   checking_ = true;
   const auto stop_checking = c10::make_scope_exit([this] { checking_ = false; });
 
   Clearance clearance;
   bool has_user_rule = false;
-  Trial trial(caller_, model_, slots_, [&](const at::Tensor& losses) {
+  bool uses_batch_statistics = false;
+  const auto trace_graph = [&](const at::Tensor& losses) {
     try {
       has_user_rule = clipping::trace_layouts(losses, slots_).has_user_rule;
     } catch (const clipping::MixesExamples&) {
-      refuse_if_unsafe({.mixing = true});
+      uses_batch_statistics = true;
     } catch (const clipping::Unsupported& cause) {
       clearance.obstacle = cause.what();
     }
-  });
+  };
+  Trial trial(caller_, model_, slots_, coin_behind(doubt, novelty_), trace_graph);
   const auto clean_up = [&, parameter_sums = state_.parameter_sums()] {
     trial.restore_random_state();
     state_.compare_parameter_sums(parameter_sums);
   };
 
-  Verdict verdict = Verdict::postponed;
+  Verdict verdict = Verdict::mixing;
   try {
-    const MixingResult result =
-        co_await check_mixing(trial, std::move(indices), checks_done_++, clip_norm);
-    verdict = result.verdict;
+    MixingCheck mixing(trial, std::move(indices), checks_done_++, clip_norm);
+    co_await mixing.measure_batch();
+    // Such a model may not even run on one example.
+    if (!uses_batch_statistics) {
+      verdict = co_await mixing.compare_with_examples();
+    }
     if (verdict == Verdict::independent && has_user_rule) {
-      const bool rules_hold = co_await graph_matches_autograd(trial, result.indices, slots_);
+      const bool rules_hold = co_await graph_matches_autograd(trial, mixing.indices(), slots_);
       if (!rules_hold) {
         clearance.obstacle = "a registered rule gives other gradients than autograd";
       }
@@ -108,23 +219,56 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm) {
     throw;
   }
   clean_up();
-  refuse_if_unsafe({.mixing = verdict == Verdict::mixing,
-                    .ignores_indices = verdict == Verdict::ignores_indices,
-                    .data_in_buffers = trial.buffers().disputed()});
 
-  if (verdict == Verdict::inconclusive && !clearance.obstacle) {
-    clearance.obstacle =
-        "the check for mixing was inconclusive, which happens when the loss function draws random "
-        "numbers outside torch or keeps a state of its own";
-  }
+  const provenance::Findings& seen = trial.first_findings();
+  Causes causes = causes_in(seen);
+  causes.earlier_data = trial.earlier_data();
+  causes.mixing = verdict == Verdict::mixing;
+  causes.mixing_at = seen.mixing;
+  causes.ignores_indices = verdict == Verdict::ignores_indices;
+  causes.behind_new_exit = novelty_.new_exit(seen).has_value();
+  refuse_if_unsafe(std::move(causes), trial.reached_by_data(), trial.changes().disputed());
+
   clearance.settled = verdict != Verdict::postponed;
   due_ = !clearance.settled;
-  if (clearance.settled) {
-    for (const auto& [name, value] : trial.buffers().first()) {
-      cleared_buffers_.insert(name);
-    }
+  if (!clearance.settled) {
+    co_return clearance;
+  }
+  for (const auto& [name, value] : trial.changes().first()) {
+    cleared_.insert(name);
+  }
+  std::optional<std::string> obstacle;
+  if (verdict == Verdict::inconclusive) {
+    obstacle =
+        "the check for mixing was inconclusive, which happens when the loss function draws random "
+        "numbers outside torch or keeps a state of its own";
+  } else {
+    obstacle = obstacle_after(seen, doubt);
+  }
+  if (!clearance.obstacle) {
+    clearance.obstacle = obstacle;
   }
   co_return clearance;
+}
+
+// After an experiment that found no difference.
+std::optional<std::string> Inspector::obstacle_after(const provenance::Findings& seen,
+                                                     const Doubt* doubt) {
+  const std::string& mixing = doubt != nullptr && seen.mixing.empty() ? doubt->mixing : seen.mixing;
+  if (!mixing.empty()) {
+    return "several examples' values meet in " + mixing;
+  }
+  novelty_.cover_exits(seen);
+  novelty_.cover_sizes(seen);
+  if (doubt == nullptr) {
+    return std::nullopt;
+  }
+  // Chance may have given the training call other sizes, which says nothing of the records.
+  novelty_.cover_sizes(*doubt);
+  if (const auto exit = novelty_.new_exit(*doubt)) {
+    return "data left torch (" + *exit + ") in a way that the check could not repeat";
+  }
+  return std::nullopt;
 }
 
 }  // namespace shoal::independence

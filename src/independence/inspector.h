@@ -1,65 +1,90 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <set>
 #include <string>
 
 #include "shoal/model.h"
-#include "src/independence/buffer_agreement.h"
+#include "shoal/privacy/plan.h"
+#include "shoal/privacy/report.h"
 #include "src/independence/caller.h"
+#include "src/independence/change_agreement.h"
+#include "src/independence/novelty.h"
 #include "src/independence/refusal.h"
 #include "src/independence/trial.h"
 
 namespace shoal::independence {
 
-// What a check found out about the graph path.
+// What an experiment found out about the graph path.
 struct Clearance {
-  // If false, this batch told nothing: it goes one at a time, and the check stays due.
+  // If false, this batch told nothing: it goes one at a time, and the experiment stays due.
   bool settled = false;
   // Why examples must go one at a time, if they must.
   std::optional<std::string> obstacle;
 };
 
-// Watches every call of the loss function, runs the checks, and refuses a model that is unsafe.
-// Each refusal is an UnsafeModel, or a PrivacyError for losses of the wrong shape.
+// Why a batch was not added: provenance found mixing, or something that no experiment has covered.
+using Doubt = provenance::Findings;
+
+// Watches every call of the loss function, runs the experiments, and refuses a model that is
+// unsafe. Each refusal is an UnsafeModel, or a PrivacyError for losses of the wrong shape.
 class Inspector {
  public:
-  // The checks also run in the last of `planned_steps`, so that no run ends long after one.
-  Inspector(const Model& model, const model::Parameters& parameters, Calls& calls,
-            std::int64_t planned_steps);
+  // Refuses a batch whose independence is less certain than `required`.
+  Inspector(const Model& model, const model::Parameters& parameters, Calls& calls, const Plan& plan,
+            Independence required);
 
   void begin_step(std::int64_t step);
-  // Hands the losses of `indices` to `use`, for training.
-  Task<> train(at::Tensor indices, UseLosses use);
-  // Keeps this step's changes to buffers, if they are known not to depend on the data.
+  // Hands the losses of `indices` to `use`, for training, unless there is a doubt. The random
+  // generators are then as they were before the call.
+  Task<std::optional<Doubt>> train(at::Tensor indices, UseLosses use);
+  // Keeps this step's changes to the model, if they are known not to depend on the data.
   void end_step();
   // Takes back what a call that failed has left in the model.
   void abandon_step() { state_.end_call(); }
+  // The weakest level of this step's batches.
+  Independence independence() const { return independence_; }
 
   bool check_is_due() const { return due_; }
-  // Runs the experiments on a batch of at least two examples.
-  Task<Clearance> check(at::Tensor indices, double clip_norm);
+  void demand_check() { due_ = true; }
+  // Runs the experiment on a batch of at least two examples. `doubt` may be null.
+  Task<Clearance> check(at::Tensor indices, double clip_norm, const Doubt* doubt);
   bool checking() const { return checking_; }
 
  private:
-  void refuse_if_unsafe(Causes causes) const;
+  using Names = std::set<std::string>;
+
+  bool is_in_doubt(const provenance::Findings& findings) const;
+  void note_level(const provenance::Findings& findings);
+  Task<> check_single_examples(at::Tensor index);
+  std::optional<std::string> obstacle_after(const provenance::Findings& seen, const Doubt* doubt);
+  // Adds the causes that lie in the model's state. Data reached some of its tensors, and others
+  // changed differently for different examples.
+  void refuse_if_unsafe(Causes causes, const Names& reached_by_data = {},
+                        const Names& disputed = {});
 
   const Model& model_;
   const model::Slots& slots_;
   std::int64_t planned_steps_;
+  Independence required_;
   model::ModelState state_;
   Caller caller_;
+  Novelty novelty_;
 
   std::int64_t step_ = 0;
   std::int64_t steps_done_ = 0;
   std::int64_t checks_done_ = 0;
   bool due_ = true;
   bool checking_ = false;
+  Independence independence_ = Independence::traced;
+  // The last example that went alone and might have been ignored, until that is ruled out.
+  std::optional<at::Tensor> unfollowed_example_ = at::Tensor();
+  // A retry must not pass by luck.
+  std::optional<UnsafeModel> refusal_;
 
-  BufferAgreement in_training_;
-  // Buffers that have changed alike for different examples.
-  std::set<std::string> cleared_buffers_;
+  ChangeAgreement in_training_;
+  // Parameters and buffers that have changed alike for different examples.
+  std::set<std::string> cleared_;
 };
 
 }  // namespace shoal::independence

@@ -8,11 +8,32 @@
 
 namespace shoal::independence {
 
+// Why a model cannot be trained privately. A text names an operator and a line, and is empty if
+// that cause is absent.
+struct Causes {
+  std::vector<std::string> batch_coupled_layers;
+  bool mixing = false;
+  std::string mixing_at;
+  bool ignores_indices = false;
+  // One of those two came with data leaving torch as it had not before.
+  bool behind_new_exit = false;
+  std::string earlier_data;
+  std::string other_records;
+  std::string running_statistics;
+  std::set<std::string> data_in_buffers;
+  std::set<std::string> data_in_parameters;
+  std::set<std::string> data_in_other_state;
+  std::set<std::string> new_buffers;
+  std::set<std::string> changed_parameters;
+
+  bool any() const;
+};
+
 // The model lets examples affect one another, or keeps statistics of them.
 class UnsafeModel : public PrivacyError {
  public:
-  UnsafeModel(const std::string& message, bool voids_earlier_steps)
-      : PrivacyError(message), voids_earlier_steps_(voids_earlier_steps) {}
+  // The message gives every cause and its remedy.
+  UnsafeModel(const Causes& causes, bool voids_earlier_steps);
 
   // Whether steps already released may have had the same fault.
   bool voids_earlier_steps() const { return voids_earlier_steps_; }
@@ -20,18 +41,5 @@ class UnsafeModel : public PrivacyError {
  private:
   bool voids_earlier_steps_;
 };
-
-// Why a model cannot be trained privately.
-struct Causes {
-  std::vector<std::string> batch_coupled_layers;
-  bool mixing = false;
-  bool ignores_indices = false;
-  std::set<std::string> data_in_buffers;
-  std::set<std::string> new_buffers;
-  std::set<std::string> changed_parameters;
-};
-
-// Throws UnsafeModel with every cause and its remedy, if there is one.
-void refuse_if_any(const Causes& causes, bool voids_earlier_steps);
 
 }  // namespace shoal::independence

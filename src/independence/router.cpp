@@ -25,40 +25,28 @@ Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum) {
     whole = co_await check(indices);
   }
 
-  BatchFigures figures;
-  std::optional<std::string> obstacle;
+  std::optional<BatchFigures> figures;
   if (whole) {
-    try {
-      figures = co_await add_from_graph(indices, sum);
-    } catch (const clipping::Unsupported& unsupported) {
-      obstacle = unsupported.what();
-    }
+    figures = co_await add_from_graph(indices, sum, checked);
   }
-  if (obstacle) {
-    // The model has taken a new path, which may be one to refuse.
-    if (!checked) {
-      co_await check(indices);
-    }
-    leave_graph(*obstacle);
-  }
-  if (!whole || obstacle) {
+  if (!figures) {
     figures = co_await add_one_at_a_time(indices, sum);
   }
 
-  // A buffer has changed that did not before.
+  // The model has changed itself where it did not before.
   if (!checked && inspector_.check_is_due()) {
     co_await check(indices);
   }
-  co_return figures;
+  co_return *figures;
 }
 
 ClippingMethod Router::last_method() const {
   return on_graph_ ? ClippingMethod::graph : ClippingMethod::one_at_a_time;
 }
 
-Task<bool> Router::check(at::Tensor indices) {
+Task<bool> Router::check(at::Tensor indices, const Doubt* doubt) {
   const Clearance clearance =
-      co_await inspector_.check(std::move(indices), clipper_.bounds().smallest());
+      co_await inspector_.check(std::move(indices), clipper_.bounds().smallest(), doubt);
   if (method_ == ClippingMethod::one_at_a_time) {
     co_return false;
   }
@@ -66,6 +54,7 @@ Task<bool> Router::check(at::Tensor indices) {
     leave_graph(*clearance.obstacle);
   } else if (clearance.settled) {
     on_graph_ = true;
+    obstacle_.clear();
   }
   co_return on_graph_&& clearance.settled;
 }
@@ -76,6 +65,7 @@ void Router::leave_graph(const std::string& obstacle) {
                        ". Use 'auto', which then clips one example at a time.");
   }
   on_graph_ = false;
+  obstacle_ = obstacle;
   if (std::exchange(warned_, true)) {
     return;
   }
@@ -83,13 +73,34 @@ void Router::leave_graph(const std::string& obstacle) {
        ". Set clipping_method to 'one_at_a_time' to accept that, or register a rule.");
 }
 
-Task<BatchFigures> Router::add_from_graph(at::Tensor indices, at::Tensor sum) {
-  BatchFigures figures;
+Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, at::Tensor sum,
+                                                         bool checked) {
+  std::optional<BatchFigures> figures;
+  std::optional<std::string> obstacle;
   const auto add_batch = [&](const at::Tensor& losses) {
-    figures.losses = losses.detach();
-    figures.norms = at::tensor(clipper_.add_batch(losses, sum), at::kDouble);
+    try {
+      const std::vector<double> norms = clipper_.add_batch(losses, sum);
+      figures = {losses.detach(), at::tensor(norms, at::kDouble)};
+    } catch (const clipping::Unsupported& unsupported) {
+      obstacle = unsupported.what();
+    }
   };
-  co_await inspector_.train(std::move(indices), add_batch);
+  std::optional<Doubt> doubt = co_await inspector_.train(indices, add_batch);
+  if (doubt) {
+    checked = true;
+    const bool cleared = co_await check(indices, &*doubt);
+    // It has the same random draws again, and is followed again.
+    if (cleared) {
+      co_await inspector_.train(indices, add_batch);
+    }
+  }
+  if (obstacle) {
+    // The model has taken a new path, which may be one to refuse.
+    if (!checked) {
+      co_await check(indices);
+    }
+    leave_graph(*obstacle);
+  }
   co_return figures;
 }
 

@@ -25,19 +25,24 @@ class Router {
 
   // `graph` or `one_at_a_time`; before the first batch, the one that will be tried.
   ClippingMethod last_method() const;
+  // Why that is not `graph`, unless it was asked for.
+  const std::string& obstacle() const { return obstacle_; }
 
  private:
   // Returns whether this batch may be clipped from the graph.
-  Task<bool> check(at::Tensor indices);
+  Task<bool> check(at::Tensor indices, const Doubt* doubt = nullptr);
   // Until the next check.
   void leave_graph(const std::string& obstacle);
-  Task<BatchFigures> add_from_graph(at::Tensor indices, at::Tensor sum);
+  // Nothing if the batch was not added.
+  Task<std::optional<BatchFigures>> add_from_graph(at::Tensor indices, at::Tensor sum,
+                                                   bool checked);
   Task<BatchFigures> add_one_at_a_time(at::Tensor indices, at::Tensor sum);
 
   Inspector& inspector_;
   clipping::Clipper& clipper_;
   ClippingMethod method_;
   bool on_graph_;
+  std::string obstacle_;
   bool warned_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
 #include <optional>
 #include <string_view>
 
@@ -13,39 +14,69 @@ namespace {
 // A loop that waits for some random value would never end on constants.
 constexpr std::int64_t kMostReplacedDraws = 100'000;
 
+// Samplers that use as much of the random stream as their input asks for, or fill no tensor of
+// their own first.
+std::optional<at::Tensor> steady_sample(const compat::OperatorCall& call) {
+  const std::string& name = call.op().name;
+  const c10::IValue& first = call.arguments()[0];
+  if (name == "randperm") {
+    // Not the identity, which would hide mixing with a partner.
+    return at::arange(first.toInt() - 1, -1, -1);
+  }
+  if (name == "_standard_gamma" || name == "poisson") {
+    return name == "poisson" ? first.toTensor().round() : first.toTensor();
+  }
+  if (name == "_sample_dirichlet") {
+    return first.toTensor() / first.toTensor().sum(-1, /*keepdim=*/true);
+  }
+  if (name == "multinomial") {
+    const std::int64_t count = call.argument("num_samples")->toInt();
+    const at::Tensor likeliest = first.toTensor().argsort(/*stable=*/true, -1, /*descending=*/true);
+    return likeliest.narrow(-1, 0, call.argument("replacement")->toBool() ? 1 : count);
+  }
+  return std::nullopt;
+}
+
 // What a random operation's result is overwritten with: a number or a tensor.
-std::optional<c10::IValue> steady_value(const compat::OperatorCall& call, ReplacedDraws& replaced) {
-  const std::string_view name = call.name();
-  if (name == "aten::bernoulli_" || name == "aten::bernoulli") {
-    return 1;
+std::optional<c10::IValue> steady_value(const compat::OperatorCall& call, double coin,
+                                        ReplacedDraws& replaced) {
+  const std::string& name = call.op().name;
+  if (name == "bernoulli_" || name == "bernoulli") {
+    // What cannot happen, such as masking the padding, must not happen here either.
+    const c10::IValue* given = call.argument("p");
+    const c10::IValue& chance = given != nullptr ? *given : call.arguments()[0];
+    return chance.isTensor() ? c10::IValue(chance.toTensor() > 0)
+                             : c10::IValue(chance.toDouble() > 0);
   }
   if (replaced.real + replaced.integer >= kMostReplacedDraws) {
     return {};
   }
-  if (name == "aten::random_") {
+  if (name == "random_") {
     ++replaced.integer;
     const c10::IValue* least = call.argument("from");
     return least != nullptr ? *least : c10::IValue(0);
   }
   std::optional<c10::IValue> value;
-  if (name == "aten::uniform_") {
-    value = (call.argument("from")->toDouble() + call.argument("to")->toDouble()) / 2;
-  } else if (name == "aten::normal_") {
+  if (name == "uniform_") {
+    value = std::lerp(call.argument("from")->toDouble(), call.argument("to")->toDouble(), coin);
+  } else if (name == "normal_") {
     // Not the mean, which would hide whatever the noise multiplies.
     value = call.argument("mean")->toDouble() + call.argument("std")->toDouble() / 2;
-  } else if (name == "aten::normal") {
+  } else if (name == "normal") {
     value = *call.argument("mean");
-  } else if (name == "aten::exponential_") {
+  } else if (name == "exponential_") {
     value = 1 / call.argument("lambd")->toDouble();
+  } else if (const auto sample = steady_sample(call)) {
+    value = *sample;
   }
-  replaced.real += value ? 1 : 0;
+  (name == "randperm" || name == "multinomial" ? replaced.integer : replaced.real) += value ? 1 : 0;
   return value;
 }
 
 // Fused kernels draw their masks themselves.
 void turn_off_fused_dropout(const compat::OperatorCall& call) {
-  const std::string_view name = call.name();
-  if (name != "aten::native_dropout" && !name.starts_with("aten::_")) {
+  const std::string_view name = call.op().name;
+  if (name != "native_dropout" && !name.starts_with('_')) {
     return;
   }
   for (const auto* rate : {name.ends_with("dropout") ? "p" : "dropout_p", "dropout"}) {
@@ -61,15 +92,18 @@ class SteadyMode::Operators final : public compat::Interceptor {
  public:
   void intercept(compat::OperatorCall& call) override {
     std::optional<c10::IValue> value;
-    if (call.draws_random_numbers()) {
+    if (call.op().draws_random_numbers) {
+      const c10::NoGradGuard no_grad;
       turn_off_fused_dropout(call);
-      value = steady_value(call, replaced);
+      value = steady_value(call, coin, replaced);
     }
     call.run_without_autocast();
     if (!value) {
       return;
     }
-    const at::Tensor result = compat::values_of(call.last_result());
+    // To provenance, this is still the draw.
+    const compat::NoInterception unseen;
+    const at::Tensor result = compat::values_of(call.results().back().toTensor());
     if (value->isTensor()) {
       result.copy_(value->toTensor().detach());
     } else {
@@ -77,10 +111,14 @@ class SteadyMode::Operators final : public compat::Interceptor {
     }
   }
 
+  double coin = 0.5;
   ReplacedDraws replaced;
 };
 
-SteadyMode::SteadyMode() : operators_(std::make_shared<Operators>()), interception_(operators_) {}
+SteadyMode::SteadyMode(std::optional<double> coin)
+    : operators_(std::make_shared<Operators>()), interception_(operators_) {
+  operators_->coin = coin.value_or(operators_->coin);
+}
 
 ReplacedDraws SteadyMode::replaced_draws() const {
   return operators_->replaced;

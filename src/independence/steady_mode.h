@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "src/compat/full_precision.h"
 #include "src/compat/interception.h"
@@ -19,7 +20,8 @@ struct ReplacedDraws {
 // it is turned on later. No module is touched: the mode sits in LibTorch's dispatcher.
 class SteadyMode {
  public:
-  SteadyMode();
+  // Uniform draws lie at `coin` of their range, or else in its middle.
+  explicit SteadyMode(std::optional<double> coin);
 
   ReplacedDraws replaced_draws() const;
 

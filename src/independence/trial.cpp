@@ -13,9 +13,11 @@ at::Tensor plain_values(const at::Tensor& losses) {
 
 }  // namespace
 
-Trial::Trial(Caller& caller, const Model& model, const model::Slots& slots, UseLosses on_first_call)
+Trial::Trial(Caller& caller, const Model& model, const model::Slots& slots,
+             std::optional<double> coin, UseLosses on_first_call)
     : caller_(caller),
       parameters_(model::parameters_of(slots)),
+      coin_(coin),
       on_first_call_(std::move(on_first_call)),
       restore_random_state_(model::save_random_state(model, parameters_[0].device())) {}
 
@@ -25,15 +27,23 @@ Task<> Trial::call(at::Tensor indices, Draws draws, UseLosses use) {
     restore_random_state();
   }
   {
-    const SteadyMode steady;
-    const at::Tensor losses = co_await caller_.losses_of(std::move(indices));
+    const SteadyMode steady(coin_);
+    const Answer answer = co_await caller_.answer_for(std::move(indices));
     replaced_draws_ = steady.replaced_draws();
-    if (buffers_.calls() == 0) {
-      on_first_call_(losses);
+    if (earlier_data_.empty()) {
+      earlier_data_ = answer.findings.earlier_data;
     }
-    use(losses);
+    if (changes_.calls() == 0) {
+      first_findings_ = answer.findings;
+      if (on_first_call_) {
+        on_first_call_(answer.losses);
+      }
+    }
+    use(answer.losses);
   }
-  buffers_.add(caller_.end_call());
+  model::CallEffects effects = caller_.end_call();
+  changes_.add(effects.changes);
+  reached_by_data_.merge(effects.reached_by_data);
 }
 
 Task<at::Tensor> Trial::losses(at::Tensor indices, Draws draws) {

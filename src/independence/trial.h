@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "src/independence/buffer_agreement.h"
 #include "src/independence/caller.h"
+#include "src/independence/change_agreement.h"
 #include "src/independence/gradient_distance.h"
 #include "src/independence/steady_mode.h"
 
@@ -28,8 +28,9 @@ class Trial {
   enum class Draws { same, fresh };
   using Weigh = std::function<at::Tensor(const at::Tensor& losses)>;
 
-  // `on_first_call` sees the first losses, before anything has used up their graph.
-  Trial(Caller& caller, const Model& model, const model::Slots& slots, UseLosses on_first_call);
+  // `coin` is as for SteadyMode. `on_first_call`, if any, sees the first losses with their graph.
+  Trial(Caller& caller, const Model& model, const model::Slots& slots, std::optional<double> coin,
+        UseLosses on_first_call);
 
   Task<> call(at::Tensor indices, Draws draws, UseLosses use);
   Task<at::Tensor> losses(at::Tensor indices, Draws draws = Draws::same);
@@ -40,17 +41,25 @@ class Trial {
 
   // In the latest call's forward pass.
   ReplacedDraws replaced_draws() const { return replaced_draws_; }
-  const BufferAgreement& buffers() const { return buffers_; }
+  const provenance::Findings& first_findings() const { return first_findings_; }
+  // From any call, as the first may have had nothing to read yet.
+  const std::string& earlier_data() const { return earlier_data_; }
+  const ChangeAgreement& changes() const { return changes_; }
+  const std::set<std::string>& reached_by_data() const { return reached_by_data_; }
   // Leaves the random generators as the trial found them.
   void restore_random_state() const { restore_random_state_(); }
 
  private:
   Caller& caller_;
   Tensors parameters_;
+  std::optional<double> coin_;
   UseLosses on_first_call_;
   std::function<void()> restore_random_state_;
   ReplacedDraws replaced_draws_;
-  BufferAgreement buffers_;
+  provenance::Findings first_findings_;
+  std::string earlier_data_;
+  ChangeAgreement changes_;
+  std::set<std::string> reached_by_data_;
 };
 
 }  // namespace shoal::independence

@@ -25,6 +25,7 @@ enum StepWord : std::size_t {
   kExamplesWord,
   kVoidsWord,
   kStopWord,
+  kIndependenceWord,
 };
 
 bool any_rank_says(const Meeting& meeting, StepWord word) {
@@ -104,6 +105,27 @@ void OpenStep::compare_weights(const model::Parameters& parameters) {
                               : quick_checksum(model::parameters_of(parameters.slots()));
 }
 
+void OpenStep::set_independence(Independence level) {
+  run();
+  words_[kIndependenceWord] = static_cast<std::int64_t>(level);
+}
+
+void OpenStep::record_independence(Run& run, const Meeting& meeting) {
+  Independence weakest = run.record_.info.independence;
+  for (const Words& words : meeting.words) {
+    weakest = std::min(weakest, static_cast<Independence>(words[kIndependenceWord]));
+  }
+  if (weakest == run.record_.info.independence) {
+    return;
+  }
+  run.communicator_.together("recording the independence", [&] {
+    if (run.writer_) {
+      run.writer_->lower_independence(weakest);
+    }
+  });
+  run.record_.info.independence = weakest;
+}
+
 void OpenStep::void_earlier_steps() {
   if (run().steps_taken() > 0) {
     words_[kVoidsWord] = 1;
@@ -127,6 +149,7 @@ Release OpenStep::release() && {
   const Meeting meeting = meet(run, nullptr);
   meeting.throw_if_failed();
   require_one_mechanism(run, meeting);
+  record_independence(run, meeting);
   run.communicator_.sum_into_own_slice(buffer);
 
   // From here on the draw is spent, whatever happens.

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "shoal/privacy/report.h"
 #include "src/distributed/communicator.h"
 #include "src/mechanism/shares.h"
 #include "src/model/parameters.h"
@@ -49,6 +50,8 @@ class OpenStep {
 
   // Has release() refuse unless all ranks hold these parameters as they are now.
   void compare_weights(const model::Parameters& parameters);
+  // How it is known that this rank's records did not affect one another. Left out, it is assumed.
+  void set_independence(Independence level);
   // Voids the guarantee of the steps before this one, on all ranks. Abandon this one next.
   void void_earlier_steps();
 
@@ -66,6 +69,8 @@ class OpenStep {
   Run& run() const;
   Meeting meet(Run& run, std::exception_ptr failure);
   void require_one_mechanism(const Run& run, const Meeting& meeting) const;
+
+  static void record_independence(Run& run, const Meeting& meeting);
 
   // Null once the step has ended.
   Run* run_;

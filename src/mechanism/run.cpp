@@ -26,7 +26,7 @@ Run::Run(const Plan& plan, const CommonOptions& common, const SumOptions& sum)
       communicator_(world_),
       size_(sum.size),
       sum_options_(sum.type),
-      record_{.info = {plan, sum.purpose, sum.clipping}} {
+      record_{.info = {plan, sum.purpose, sum.clipping, true, sum.independence}} {
   communicator_.together("starting the run", [&] {
     shares_.emplace(plan.sampling(), world_, common.shard, sum.physical_batch_size);
   });
@@ -123,6 +123,7 @@ void Run::resume(const ResumePoint& point, bool assume_no_lost_steps) {
   const auto position = ledger::Position::from_json(resumed.at("position").get<std::string>());
   steps_taken_ = record_.charged = position.steps;
   record_.info.secure = position.secure;
+  record_.info.independence = position.independence;
   record_.assumed_no_lost_steps = position.assumed_no_lost_steps;
   record_.void_reason = position.void_reason;
   // A request that stopped this engine's earlier steps is done with. One made at start-up stands.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/ScopeExit.h>
 
 #include <atomic>
 #include <cstdint>
@@ -44,6 +45,8 @@ struct SumOptions {
   // Whatever else must be the same on all ranks.
   Settings settings;
   std::optional<std::int64_t> physical_batch_size;
+  // The most that its steps may reach.
+  Independence independence = Independence::assumed;
 };
 
 // What a checkpoint keeps of a run. It holds no secret.
@@ -69,6 +72,14 @@ class Run {
   // fresh keys. If the ledger refuses, all ranks throw and nothing has changed.
   void resume(const ResumePoint& point, bool assume_no_lost_steps);
   void close();
+  // For steps that were released though their records may have affected one another.
+  void void_guarantee();
+  // Keeps steps, saving and loading out for as long as the result lives.
+  [[nodiscard]] auto keep_busy() {
+    require_idle();
+    stepping_ = true;
+    return c10::make_scope_exit([this] { stepping_ = false; });
+  }
 
   // Throws PrivacyError after close(), and std::logic_error while a step is in progress.
   void require_idle() const;
@@ -87,7 +98,6 @@ class Run {
   void use_key(const Key& key, const std::optional<OrderSeed>& order_seed);
   // Zeros for the sum, padded to one equal slice for each rank.
   at::Tensor take_empty_buffer();
-  void void_guarantee();
 
   World world_;
   Communicator communicator_;

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
+
 #include "shoal/privacy/errors.h"
 #include "src/model/bitwise.h"
 
@@ -33,10 +35,28 @@ at::Tensor copy_reusing(const at::Tensor& earlier, const at::Tensor& buffer) {
 
 }  // namespace
 
-compat::WriteWatch BufferCopies::watch_for(const std::string& name,
-                                           const at::Tensor& buffer) const {
+void BufferCopies::watch(const std::string& name, const at::Tensor& buffer, Copy& copy) const {
   const bool worth_watching = buffer.numel() >= kFewestWatchedValues && !missed_.contains(name);
-  return worth_watching ? compat::WriteWatch(buffer) : compat::WriteWatch();
+  copy.watch = worth_watching ? compat::WriteWatch(buffer) : compat::WriteWatch();
+  copy.original.emplace(buffer);
+  copy.memory = compat::memory_of(buffer);
+}
+
+void BufferCopies::adopt(const std::string& name, const at::Tensor& buffer) {
+  Copy& copy = copies_[name];
+  copy.values = copy_of(buffer);
+  watch(name, buffer, copy);
+}
+
+bool BufferCopies::was_replaced(const std::string& name, const at::Tensor& buffer) const {
+  const auto found = copies_.find(name);
+  return found == copies_.end() || found->second.memory != compat::memory_of(buffer);
+}
+
+bool BufferCopies::is_buffer(const at::Tensor& tensor) const {
+  return std::ranges::any_of(copies_, [memory = compat::memory_of(tensor)](const auto& entry) {
+    return entry.second.memory == memory;
+  });
 }
 
 std::set<std::string> BufferCopies::drop_false_watches(const NamedTensors& buffers) {
@@ -73,14 +93,14 @@ void BufferCopies::update(const NamedTensors& buffers, Watches watches) {
     Copy copy = found == copies_.end() ? Copy{} : found->second;
     if (!copy.watch.vouches_for(buffer)) {
       copy.values = copy_reusing(copy.values, buffer);
-      copy.watch = watch_for(name, buffer);
+      watch(name, buffer, copy);
     }
     copies.emplace(name, std::move(copy));
   }
   copies_ = std::move(copies);
 }
 
-BufferChanges BufferCopies::undo_changes(const NamedTensors& buffers, Watches watches) {
+Changes BufferCopies::undo_changes(const NamedTensors& buffers, Watches watches) {
   if (watches == Watches::verified) {
     drop_false_watches(buffers);
   }
@@ -94,19 +114,19 @@ BufferChanges BufferCopies::undo_changes(const NamedTensors& buffers, Watches wa
     }
   }
   const std::set<std::string> changed = comparisons.differing();
-  BufferChanges changes;
+  Changes changes;
   for (const auto& [name, buffer] : suspects) {
     Copy& copy = copies_.at(name);
     if (changed.contains(name)) {
       changes.emplace(name, copy_of(buffer));
       put_back(buffer, copy.values);
     }
-    copy.watch = watch_for(name, buffer);
+    watch(name, buffer, copy);
   }
   return changes;
 }
 
-void apply_changes(const BufferChanges& changes, const NamedTensors& buffers) {
+void apply_changes(const Changes& changes, const NamedTensors& buffers) {
   for (const auto& [name, buffer] : buffers) {
     if (const auto found = changes.find(name); found != changes.end()) {
       put_back(buffer, found->second);

@@ -2,9 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <mutex>
 
-#include "src/compat/tensors.h"
 #include "src/model/bitwise.h"
 
 namespace shoal::model {
@@ -13,38 +13,67 @@ void ModelState::remember(BufferCopies::Watches watches) {
   end_call();
   buffers_.update(model_.buffers(), watches);
   watches_ = watches;
-  versions_.clear();
-  for (const auto& [name, parameter] : parameters_) {
-    versions_.push_back(compat::version_of(parameter));
-  }
+  copies_.update();
 }
 
-BufferChanges ModelState::end_call() {
+CallEffects ModelState::end_call(bool keep_caches) {
   if (!in_call_) {
     return {};
   }
-  for (std::size_t i = 0; i < versions_.size(); ++i) {
-    const auto& [name, parameter] = parameters_[i];
-    if (compat::version_of(parameter) != versions_[i]) {
-      changed_parameters_.insert(name);
-    }
-  }
+  CallEffects effects;
   const NamedTensors buffers = model_.buffers();
-  for (const auto& [name, buffer] : buffers) {
-    if (buffer.defined() && !buffers_.has(name)) {
-      new_buffers_.insert(name);
+  for (const auto& [name, tensor] : model_.other_state()) {
+    if (marks_.has(tensor)) {
+      data_in_other_state_.insert(name);
     }
   }
-  BufferChanges changes = buffers_.undo_changes(buffers, watches_);
+  for (const auto& [name, parameter] : parameters_) {
+    if (marks_.has(parameter)) {
+      effects.reached_by_data.insert(name);
+    }
+  }
+  for (const auto& [name, buffer] : buffers) {
+    if (!buffer.defined()) {
+      continue;
+    }
+    const bool has_data = marks_.has(buffer);
+    if (keep_caches && !has_data && buffers_.was_replaced(name, buffer) && model_.is_cache(name)) {
+      buffers_.adopt(name, buffer);
+    } else if (!buffers_.has(name)) {
+      new_buffers_.insert(name);
+    } else if (has_data) {
+      effects.reached_by_data.insert(name);
+    }
+  }
+
+  effects.changes = buffers_.undo_changes(buffers, watches_);
+  changed_parameters_.merge(copies_.undo_changes(effects.changes));
+  for (const NamedTensors* tensors : {&parameters_, &buffers}) {
+    for (const auto& [name, tensor] : *tensors) {
+      if (effects.reached_by_data.contains(name)) {
+        marks_.clear(tensor);
+      }
+    }
+  }
   watches_ = BufferCopies::Watches::trusted;
   in_call_ = false;
-  return changes;
+  return effects;
 }
 
-void ModelState::apply(const BufferChanges& changes) const {
+void ModelState::apply(const Changes& changes) const {
   if (!changes.empty()) {
     apply_changes(changes, model_.buffers());
+    copies_.apply(changes);
   }
+}
+
+bool ModelState::is_own_memory(const at::Tensor& tensor) const {
+  return copies_.is_parameter(tensor) || buffers_.is_buffer(tensor);
+}
+
+bool ModelState::is_parameter(const std::string& name) const {
+  return std::ranges::find(parameters_, name, &NamedTensors::value_type::first) !=
+         parameters_.end();
 }
 
 std::vector<at::Tensor> ModelState::parameter_sums() const {

@@ -19,7 +19,7 @@ std::string error_of_a_step() {
 struct CountsOperators : compat::Interceptor {
   void intercept(compat::OperatorCall& call) override {
     ++count;
-    call.run_without_autocast();
+    call.run();
   }
   int count = 0;
 };

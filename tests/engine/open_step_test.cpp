@@ -16,7 +16,7 @@ StepResult step_by_hand(Engine& engine, const LossFunction& loss_fn) {
   return step.release();
 }
 
-Engine seeded_engine(Regression& task, std::optional<std::filesystem::path> ledger = {}) {
+Engine seeded_engine(Regression& task, const std::optional<std::filesystem::path>& ledger = {}) {
   return {task.model,
           task.optimizer,
           plan_with_noise(FixedSize{100, 12}, 3, 1),

@@ -17,7 +17,7 @@ from test_demo import BIN, Demo, free_port
 
 ROOT = Path(__file__).parents[2]
 RELEASE = ROOT / "tests/compatibility/release_1"
-CHECKSUM_OF_LIST = "1cc203e461c6fcc4a9b70d6d967907b1cae640ddee277df2846e0235616e10ef"
+CHECKSUM_OF_LIST = "a1b17b3e936881a25d83a183a9fa824ce48543462f530d99936bb6bfd0a12865"
 
 # Another processor rounds otherwise, which can move the accountant's grid.
 EPSILON_TOLERANCE = 1e-4

@@ -52,6 +52,7 @@ _ON_FIRST_USE = {
     "AdaptiveClipping": "_training",
     "BatchMemoryManager": "_training",
     "Canaries": "_training",
+    "CheckResult": "_training",
     "Engine": "_engine",
     "FederatedEngine": "_training",
     "Mechanism": "_training",
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from shoal._training import AdaptiveClipping as AdaptiveClipping
     from shoal._training import BatchMemoryManager as BatchMemoryManager
     from shoal._training import Canaries as Canaries
+    from shoal._training import CheckResult as CheckResult
     from shoal._training import FederatedEngine as FederatedEngine
     from shoal._training import Mechanism as Mechanism
     from shoal._training import Moments as Moments

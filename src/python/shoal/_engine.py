@@ -15,13 +15,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from shoal import _state
-from shoal._loading import Source
+from shoal._loading import Source, on_fetched_batches
 from shoal._model import Model, ModelView
 from shoal._optimizer import OptimizerView
 from shoal._privacy import Key, Plan, Report
 from shoal._signals import HeldSignals
 from shoal._steps import Steps
-from shoal._training import AdaptiveClipping, NativeEngine, StepResult
+from shoal._training import AdaptiveClipping, CheckResult, NativeEngine, StepResult
 from shoal._training_step import TrainingStep
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Engine:
         shard: With a shard, each rank takes the drawn records that it owns.
         timeout: The longest wait for another rank, in seconds. By default ten minutes.
         adaptive: The settings of "adaptive" clipping.
+        require: With "traced", a step in which data goes where it cannot be traced is refused.
     """
 
     __module__ = "shoal"
@@ -70,6 +71,7 @@ class Engine:
         shard: Shard | None = None,
         timeout: float | timedelta | None = None,
         adaptive: AdaptiveClipping | None = None,
+        require: str = "tested",
     ) -> None:
         self._plan = plan
         self._model = ModelView(model)
@@ -92,6 +94,7 @@ class Engine:
             shard=shard,
             timeout=timeout,
             adaptive=adaptive,
+            require=require,
         )
         # Python need not destroy objects at exit, and the ledger gives unused steps back on close.
         weakref.finalize(self, self._native.close)
@@ -112,6 +115,25 @@ class Engine:
         """The same step, for a loop that calls the loss function itself."""
         with self._exclusive("begin_step"):
             return TrainingStep(self._native.begin_step(), self._exclusive)
+
+    def check(
+        self,
+        loss_fn: Callable[[Any], Tensor],
+        dataset: Dataset[Any] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+    ) -> CheckResult:
+        """A dry run on one physical batch: it raises what a step would refuse.
+
+        It charges and releases nothing, and leaves the model as it was. With `dataset`, `loss_fn`
+        gets batches, as in `steps`. One rank may call it alone.
+        """
+        if dataset is not None:
+            source = Source(dataset, self._plan.sampling.dataset_size, collate_fn, 0, {})
+            loss_fn = on_fetched_batches(loss_fn, source)
+        elif collate_fn is not None:
+            raise ValueError("collate_fn needs a dataset")
+        with self._exclusive("check"):
+            return self._native.check(loss_fn)
 
     def steps(
         self,

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections import deque
-from collections.abc import Callable, MutableMapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, Protocol
 
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from shoal._collation import Collate, Collator, WorkerBatch, collate_in_worker
 from shoal._errors import PrivacyError
 from shoal._packed_samples import PackedSamples
 from shoal._privacy import Plan
-from shoal._training import StepResult
-
-Collate = Callable[[list[Any]], Any]
+from shoal._training import StepResult, Unfollowed
 
 _CHOOSES_BATCHES = {"batch_size", "batch_sampler", "drop_last", "in_order", "sampler", "shuffle"}
 
@@ -74,11 +72,12 @@ class Source:
                 f"{dataset_size}. Plan for len(dataset), and give every rank the whole dataset."
             )
         self.dataset = dataset
-        self.collate_fn: Collate = collate_fn or default_collate
+        collate_fn = collate_fn or default_collate
+        self.collator = Collator(collate_fn)
         self.loader = partial(
             DataLoader,
             dataset,
-            collate_fn=partial(_load_in_worker, self.collate_fn) if num_workers else _Loaded,
+            collate_fn=partial(_load_in_worker, collate_fn) if num_workers else _Loaded,
             num_workers=num_workers,
             **loader_options,
         )
@@ -89,16 +88,18 @@ class _Loaded:
     """The samples of one physical batch, and the batch that a worker made of them, if one did."""
 
     samples: Sequence[Any] | PackedSamples
-    batch: Any = None
+    made: WorkerBatch | None = None
 
     def pin_memory(self) -> _Loaded:
         from torch.utils.data._utils.pin_memory import pin_memory
 
-        return _Loaded(self.samples, pin_memory(self.batch))
+        return _Loaded(
+            self.samples, self.made and replace(self.made, batch=pin_memory(self.made.batch))
+        )
 
 
 def _load_in_worker(collate_fn: Collate, samples: list[Any]) -> _Loaded:
-    return _Loaded(PackedSamples(samples), collate_fn(samples))
+    return _Loaded(PackedSamples(samples), collate_in_worker(collate_fn, samples))
 
 
 class BatchStream:
@@ -133,29 +134,42 @@ class BatchStream:
     def step(self, loss_fn: Callable[[Any], Tensor]) -> StepResult:
         self._waiting = deque(next(self._shares))
         # Fetching inside the step lets every rank know if the dataset raises on one.
-        result = self._engine.step(lambda indices: loss_fn(self._batch(indices.tolist())))
+        result = self._engine.step(lambda indices: loss_fn(self._batch(indices)))
         self._hold([], _Loaded([]))
         self._position = (self._position[0], self._position[1] + 1)
         return result
 
-    def _batch(self, indices: list[int]) -> Any:
-        if not all(index in self._rows for index in indices):
-            if self._waiting and set(self._waiting[0]).issuperset(indices):
-                self._hold(self._waiting.popleft(), next(self._loader))
-            else:
-                self._hold(indices, _Loaded([self._source.dataset[index] for index in indices]))
-        loaded = self._loaded
-        # A check must see what collate_fn does, as it may mix examples too.
-        if loaded.batch is not None and indices == self._indices and not self._engine.checking:
-            batch, loaded.batch = loaded.batch, None  # The loss function may change it in place.
-            return batch
-        return self._source.collate_fn([_copy(loaded.samples[self._rows[i]]) for i in indices])
+    def _batch(self, drawn: Tensor) -> Any:
+        # Fetching record i is taken to read no other record.
+        with Unfollowed():
+            indices = drawn.tolist()
+            if not all(index in self._rows for index in indices):
+                if self._waiting and set(self._waiting[0]).issuperset(indices):
+                    self._hold(self._waiting.popleft(), next(self._loader))
+                else:
+                    self._hold(indices, _Loaded([self._source.dataset[i] for i in indices]))
+            loaded, made = self._loaded, None
+            # A check must repeat what collate_fn does, with constant draws.
+            if indices == self._indices and not self._engine.checking:
+                made, loaded.made = loaded.made, None  # The loss function may change it in place.
+            samples = [] if made else [loaded.samples[self._rows[index]] for index in indices]
+        collator = self._source.collator
+        return collator.adopt(made, len(indices)) if made else collator.collate(samples)
 
     def _hold(self, indices: list[int], loaded: _Loaded) -> None:
         self._indices, self._loaded = indices, loaded
         self._rows = {index: row for row, index in enumerate(indices)}
 
 
-def _copy(sample: Any) -> Any:
-    """Some collators pop entries from their samples."""
-    return copy.copy(sample) if isinstance(sample, (MutableMapping, list)) else sample
+def on_fetched_batches(
+    loss_fn: Callable[[Any], Tensor], source: Source
+) -> Callable[[Tensor], Tensor]:
+    """A function of indices that fetches each sample once, and loads nothing ahead."""
+    fetch = cache(source.dataset.__getitem__)
+
+    def losses(indices: Tensor) -> Tensor:
+        with Unfollowed():
+            samples = [fetch(index) for index in indices.tolist()]
+        return loss_fn(source.collator.collate(samples))
+
+    return losses

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from shoal._errors import PrivacyError
+from shoal._lines import current_line
+from shoal._nested import leaves
 
 NamedTensors: TypeAlias = list[tuple[str, Tensor]]
 Model: TypeAlias = nn.Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]
@@ -34,6 +36,12 @@ class ModelView:
             _refuse_reducing_wrappers(self._layers)
             model = module.named_parameters(remove_duplicate=False)
         self._parameters = _named_tensors(model)
+        self._known = {id(parameter) for _, parameter in self._parameters}
+        self._with_extra_state = [
+            (prefix, layer)
+            for prefix, layer in self._layers
+            if type(layer).get_extra_state is not nn.Module.get_extra_state
+        ]
 
     def parameters(self) -> NamedTensors:
         return self._parameters
@@ -47,6 +55,28 @@ class ModelView:
             if buffer is not None
             and not (self._persistent_only and name in layer._non_persistent_buffers_set)
         ]
+
+    def other_state(self) -> NamedTensors:
+        """Parameters that the model has made since the engine was, and its layers' extra state."""
+        state: NamedTensors = [
+            (f"{prefix}.{name}" if prefix else name, parameter)
+            for prefix, layer in self._layers
+            for name, parameter in layer._parameters.items()
+            if parameter is not None and id(parameter) not in self._known
+        ]
+        for prefix, layer in self._with_extra_state:
+            name = f"{prefix}._extra_state" if prefix else "_extra_state"
+            state += [
+                (name, leaf) for leaf in leaves(layer.get_extra_state()) if isinstance(leaf, Tensor)
+            ]
+        return state
+
+    def is_cache(self, name: str) -> bool:
+        prefix, _, own_name = name.rpartition(".")
+        return own_name in dict(self._layers)[prefix]._non_persistent_buffers_set
+
+    def current_line(self) -> str:
+        return current_line()
 
     def as_in_state_dict(self, work: Callable[[], Result]) -> Result:
         """Hides from `work` the buffers that state_dict() leaves out, as a checkpoint does."""

@@ -26,6 +26,7 @@ void bind_statistics(py::module_& module);
 void bind_federated(py::module_& module);
 void bind_canaries(py::module_& module);
 void bind_signals(py::module_& module);
+void bind_provenance(py::module_& module);
 
 // The five options that every kind of run takes.
 using KeyArgument = std::optional<Key>;

@@ -10,8 +10,8 @@ Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view,
                    const std::string& clipping, const std::string& clipping_method,
                    const KeyArgument& key, const LedgerArgument& ledger,
                    const ProcessGroupArgument& process_group, const ShardArgument& shard,
-                   const TimeoutArgument& timeout,
-                   const std::optional<AdaptiveClipping>& adaptive) {
+                   const TimeoutArgument& timeout, const std::optional<AdaptiveClipping>& adaptive,
+                   const std::string& require) {
   const EngineOptions options{.clip_norm = clip_norm,
                               .physical_batch_size = physical_batch_size,
                               .clipping = parse_clipping(clipping),
@@ -21,7 +21,8 @@ Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view,
                               .process_group = world_of(process_group),
                               .shard = shard,
                               .timeout = seconds_of(timeout),
-                              .adaptive = adaptive.value_or(AdaptiveClipping{})};
+                              .adaptive = adaptive.value_or(AdaptiveClipping{}),
+                              .require = parse_independence(require)};
   Model model = model_of(model_view);
   Optimizer optimizer = optimizer_of(optimizer_view);
   const py::gil_scoped_release released;
@@ -61,6 +62,24 @@ void bind_step_result(py::module_& module) {
       });
 }
 
+void bind_check_result(py::module_& module) {
+  py::class_<CheckResult>(module, "CheckResult", "What Engine.check() found.")
+      .def_property_readonly(
+          "clipping_method", [](const CheckResult& self) { return name_of(self.clipping_method); },
+          R"("graph" or "one_at_a_time".)")
+      .def_property_readonly(
+          "independence", [](const CheckResult& self) { return name_of(self.independence); },
+          R"("traced" or "tested".)")
+      .def_readonly("obstacle", &CheckResult::obstacle,
+                    "Why the examples go one at a time, unless you asked for that. Else empty.")
+      .def("__repr__", [](const CheckResult& self) {
+        return call_repr(
+            "CheckResult",
+            py::dict("clipping_method"_a = name_of(self.clipping_method),
+                     "independence"_a = name_of(self.independence), "obstacle"_a = self.obstacle));
+      });
+}
+
 // shoal/_training_step.py wraps and documents this class.
 void bind_training_step(py::module_& module) {
   py::class_<TrainingStep>(module, "NativeStep", py::release_gil_before_calling_cpp_dtor())
@@ -88,14 +107,22 @@ void bind_training_step(py::module_& module) {
 void bind_engine(py::module_& module) {
   bind_adaptive_clipping(module);
   bind_step_result(module);
+  bind_check_result(module);
   bind_training_step(module);
 
   // shoal/_engine.py wraps and documents this class.
   py::class_<Engine>(module, "NativeEngine", py::release_gil_before_calling_cpp_dtor())
       .def(py::init(&make_engine), "model"_a, "optimizer"_a, "plan"_a, py::kw_only(), "clip_norm"_a,
            "physical_batch_size"_a, "clipping"_a, "clipping_method"_a, "key"_a, "ledger"_a,
-           "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a)
+           "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a, "require"_a)
       .def("begin_step", &Engine::begin_step, ReleaseGil())
+      .def(
+          "check",
+          [](Engine& self, const TensorFunctionArgument& loss_fn) {
+            const LossFunction function = tensor_function_of(loss_fn);
+            return without_gil([&] { return self.check(function); });
+          },
+          "loss_fn"_a)
       .def("report", &Engine::report, ReleaseGil())
       .def("physical_batches", &Engine::physical_batches, "step"_a, ReleaseGil())
       .def("close", &Engine::close, ReleaseGil())

@@ -37,6 +37,9 @@ Model model_of(const py::object& model) {
   result.batch_coupled_layers = [view] {
     return view.call<std::vector<std::string>>("batch_coupled_layers");
   };
+  result.other_state = [view] { return view.call<NamedTensors>("other_state"); };
+  result.is_cache = [view](const std::string& name) { return view.call<bool>("is_cache", name); };
+  result.current_line = [view] { return view.call<std::string>("current_line"); };
   result.save_host_state = [view]() -> std::function<void()> {
     const py::gil_scoped_acquire gil;
     return

@@ -40,6 +40,7 @@ PYBIND11_MODULE(_training, module) {
   bind_federated(module);
   bind_canaries(module);
   bind_signals(module);
+  bind_provenance(module);
 }
 
 }  // namespace shoal::python

@@ -2,10 +2,11 @@
 // hidden test case, which no test run selects, as a program of its own would read LibTorch's
 // headers once more in every lint.
 
+#include "../runs/runs.h"
+
+// After LibTorch, which has a CHECK of its own.
 #include <catch2/catch_test_macros.hpp>
 #include <fstream>
-
-#include "../runs/runs.h"
 
 namespace release_1::generator {
 

@@ -7,19 +7,19 @@
 
 namespace shoal::independence {
 
-// Compares what calls on different examples do to the buffers. A change that is the same for all
+// Compares what calls on different examples do to the model. A change that is the same for all
 // of them, like spectral norm's, says nothing about any.
-class BufferAgreement {
+class ChangeAgreement {
  public:
-  void add(const model::BufferChanges& changes);
+  void add(const model::Changes& changes);
 
   int calls() const { return calls_; }
-  const model::BufferChanges& first() const { return first_; }
+  const model::Changes& first() const { return first_; }
   const std::set<std::string>& disputed() const { return disputed_; }
 
  private:
   int calls_ = 0;
-  model::BufferChanges first_;
+  model::Changes first_;
   std::set<std::string> disputed_;
 };
 

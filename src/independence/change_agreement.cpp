@@ -1,10 +1,10 @@
-#include "src/independence/buffer_agreement.h"
+#include "src/independence/change_agreement.h"
 
 #include "src/model/bitwise.h"
 
 namespace shoal::independence {
 
-void BufferAgreement::add(const model::BufferChanges& changes) {
+void ChangeAgreement::add(const model::Changes& changes) {
   if (calls_++ == 0) {
     first_ = changes;
     return;

@@ -1,0 +1,51 @@
+#pragma once
+
+// The memory behind tensors, for code that keeps notes about it.
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+namespace shoal::compat {
+
+// Its values lie in its own storage, where its sizes and strides say.
+inline bool is_plainly_strided(const at::Tensor& tensor) {
+  return tensor.has_storage() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+// It stands for other tensors, and an operator on it turns into operators on those: a subclass
+// with __torch_dispatch__, or a tensor inside vmap or torch.func.grad.
+inline bool is_wrapper(const at::Tensor& tensor) {
+  constexpr c10::DispatchKeySet kWrappers(
+      {c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
+       c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper});
+  return tensor.key_set().has_any(kWrappers);
+}
+
+// Equal for all views of one storage. A tensor that is not plainly strided has one of its own.
+inline const void* memory_of(const at::Tensor& tensor) {
+  return is_plainly_strided(tensor)
+             ? static_cast<const void*>(tensor.storage().unsafeGetStorageImpl())
+             : tensor.unsafeGetTensorImpl();
+}
+
+// Keeps memory_of(tensor) from standing for anything else, without keeping the values alive.
+class WeakMemory {
+ public:
+  explicit WeakMemory(const at::Tensor& tensor) {
+    if (is_plainly_strided(tensor)) {
+      storage_.emplace(tensor.storage().getWeakStorageImpl());
+    } else {
+      tensor_.emplace(tensor.getIntrusivePtr());
+    }
+  }
+
+  bool expired() const { return storage_ ? storage_->expired() : tensor_->expired(); }
+
+ private:
+  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage_;
+  std::optional<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> tensor_;
+};
+
+}  // namespace shoal::compat

@@ -1,0 +1,209 @@
+// Products, and operators that treat some dimensions as a batch and work on all the others.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "src/independence/provenance/rule.h"
+
+namespace shoal::provenance {
+namespace {
+
+// The arguments that have the batch's dimensions. Any other, such as a weight, serves all rows.
+constexpr std::array<std::string_view, 19> kBatchedArguments{
+    "self",      "input",     "src",       "A",      "query", "key",     "value",
+    "attn_mask", "attn_bias", "mask",      "target", "grid",  "indices", "grad_output",
+    "grad_out",  "out",       "logsumexp", "mean",   "rstd"};
+
+// For an operator that keeps `kept` leading dimensions.
+Tags by_leading_dims(const Operands& operands, std::int64_t kept) {
+  const std::int64_t rank = operands.output.dim();
+  const c10::IValue& reduction = operands.argument("reduction");
+  const bool is_gradient = operands.op.name.ends_with("_backward");
+  // After its input's gradient, such an operator gives those of its weights.
+  const bool is_shared_gradient =
+      is_gradient && operands.output_number > 0 && !operands.find("key");
+  if (kept < 0 || kept > rank || is_shared_gradient ||
+      (!is_gradient && reduction.isInt() && reduction.toInt() != 0)) {
+    return operands.everything();
+  }
+  Tags tags;
+  for (const Input& input : operands.inputs) {
+    Tags rows = input.tags;
+    if (std::ranges::find(kBatchedArguments, input.name) == kBatchedArguments.end()) {
+      rows = rows.joined(operands.join);
+    } else if (input.name.starts_with("attn_")) {
+      rows = rows.with_rank(operands.find("query")->tags.rank());
+    }
+    // As with fewer heads of keys than of queries.
+    for (std::int64_t dim = 0; dim < std::min(kept, rows.rank()); ++dim) {
+      if (rows.varies_along(dim) && rows.sizes()[dim] != operands.output.size(dim)) {
+        rows = rows.reduced({dim}, operands.join);
+      }
+    }
+    tags = joined(tags, rows.reduced_from(kept, operands.join).leading_in(rank), operands.join);
+  }
+  return tags;
+}
+
+Rule keeping_first(std::int64_t count) {
+  return {[count](const Operands& operands) { return by_leading_dims(operands, count); }};
+}
+
+// For an operator that works on the last `count` dimensions of its first input.
+Rule on_last(std::int64_t count) {
+  return {[count](const Operands& operands) {
+    return by_leading_dims(operands, operands.first().tags.rank() - count);
+  }};
+}
+
+Tags layer_normalized(const Operands& operands) {
+  return by_leading_dims(operands,
+                         operands.first().tags.rank() -
+                             std::ssize(operands.argument("normalized_shape").toDimVector()));
+}
+
+// Without a batch, dimension 0 holds the classes.
+Tags class_loss(const Operands& operands) {
+  return by_leading_dims(operands, operands.find("self")->tags.rank() > 1 ? 1 : 0);
+}
+
+Tags batch_normalized(const Operands& operands) {
+  const bool is_gradient = operands.op.name.ends_with("_backward");
+  const c10::IValue& training = operands.argument(is_gradient ? "train" : "training");
+  const bool uses_batch =
+      training.isBool() ? training.toBool() : operands.op.name.ends_with("with_update");
+  const std::int64_t rank = operands.first().tags.rank();
+  Tags tags;
+  for (const Input& input : operands.inputs) {
+    // All but the input and its gradient have one value for each channel.
+    const bool by_channel = input.tags.rank() == 1;
+    tags = joined(tags, by_channel ? input.tags.unsqueezed(0).leading_in(rank) : input.tags,
+                  operands.join);
+  }
+  const bool is_statistic = operands.output.dim() == 1;
+  if (uses_batch || is_statistic) {
+    tags = tags.reduced({0}, operands.join).reduced_from(2, operands.join);
+  }
+  return is_statistic ? tags.leading_in(2).squeezed({0}) : tags;
+}
+
+// bias + left @ right, alone or batched. `right` may be a vector.
+Tags multiplied(const Operands& operands) {
+  const std::size_t count = operands.inputs.size();
+  const Tags& left = operands.inputs[count - 2].tags;
+  const Tags& right = operands.inputs[count - 1].tags;
+  const std::int64_t inner = left.rank() - 1;
+  Tags tags = left.reduced({inner}, operands.join);
+  tags = right.rank() == 1
+             ? joined(tags.squeezed({inner}), right.joined(operands.join), operands.join)
+             : joined(tags, right.reduced({inner - 1}, operands.join), operands.join);
+  return count == 3 ? joined(tags, operands.first().tags, operands.join) : tags;
+}
+
+// Every row of the first input meets every row of the second.
+Tags distances(const Operands& operands) {
+  const Tags& rows = operands.first().tags;
+  const Tags& columns = operands.inputs[1].tags;
+  const std::int64_t last = columns.rank() - 1;
+  return joined(rows.reduced({rows.rank() - 1}, operands.join),
+                columns.reduced({last}, operands.join).squeezed({last}).unsqueezed(last - 1),
+                operands.join);
+}
+
+Tags one_hot(const Operands& operands) {
+  // Without a number of classes, the largest label decides it. That is a size, which is tested.
+  return operands.first().tags.leading_in(operands.output.dim());
+}
+
+// The tags of each index of `dim`, as a vector.
+Tags per_index(const Tags& tags, std::int64_t dim, Join& join) {
+  Shape others(tags.rank());
+  std::iota(others.begin(), others.end(), 0);
+  others.erase(others.begin() + dim);
+  return tags.reduced(others, join).squeezed(others);
+}
+
+// A whole recurrent network on padded sequences. Its states are [layers, batch, width].
+Tags recurrent(const Operands& operands) {
+  const std::int64_t batch_dim = operands.argument("batch_first").toBool() ? 0 : 1;
+  Tags tags = Tags().with_rank(1);
+  for (const Input& input : operands.inputs) {
+    tags = joined(tags,
+                  input.name == "params"
+                      ? input.tags.joined(operands.join)
+                      : per_index(input.tags, input.name == "input" ? batch_dim : 1, operands.join),
+                  operands.join);
+  }
+  return (operands.output_number == 0 && batch_dim == 0 ? tags : tags.unsqueezed(0)).leading_in(3);
+}
+
+// The scores are [time, batch, classes]. The targets are [batch, length], or end to end.
+Tags connectionist_loss(const Operands& operands) {
+  TORCH_CHECK(operands.output.dim() == 1 && operands.first().tags.rank() == 3);
+  Tags tags = per_index(operands.first().tags, 1, operands.join);
+  for (const Input& input : operands.inputs.subspan(1)) {
+    const bool by_example = input.tags.rank() == (input.name == "targets" ? 2 : 1);
+    tags = joined(
+        tags,
+        by_example ? per_index(input.tags, 0, operands.join) : input.tags.joined(operands.join),
+        operands.join);
+  }
+  return tags;
+}
+
+}  // namespace
+
+void add_layer_rules(RuleTable& table) {
+  table.add({"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "_int_mm"}, {multiplied});
+  table.add({"_cdist_forward", "_euclidean_dist"}, {distances});
+  table.add({"one_hot"}, {one_hot});
+  table.add({"lstm", "gru", "rnn_tanh", "rnn_relu"}, {recurrent});
+  table.add({"ctc_loss"}, {connectionist_loss});
+  table.add({"native_layer_norm", "native_layer_norm_backward", "_fused_rms_norm"},
+            {layer_normalized});
+  table.add({"native_batch_norm", "native_batch_norm_backward", "cudnn_batch_norm",
+             "_native_batch_norm_legit", "_native_batch_norm_legit_no_training",
+             "_batch_norm_no_update", "_batch_norm_with_update"},
+            {batch_normalized});
+  table.add({"nll_loss_forward", "nll_loss_backward", "nll_loss2d_forward", "nll_loss2d_backward",
+             "multi_margin_loss", "multilabel_margin_loss_forward"},
+            {class_loss});
+  // clang-format off
+  table.add({
+      "convolution", "_convolution", "convolution_backward", "native_group_norm",
+      "native_group_norm_backward", "grid_sampler_2d", "grid_sampler_3d", "cudnn_grid_sampler",
+      "channel_shuffle", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"},
+      keeping_first(1));
+  table.add({
+      "_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention",
+      "_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention",
+      "_scaled_dot_product_flash_attention_for_cpu_backward"},
+      keeping_first(2));
+  table.add({
+      "multinomial", "_sample_dirichlet", "reflection_pad1d", "replication_pad1d",
+      "upsample_linear1d", "upsample_nearest1d", "_upsample_nearest_exact1d", "max_pool1d"},
+      on_last(1));
+  table.add({
+      "_adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "col2im", "fractional_max_pool2d",
+      "max_pool2d", "max_pool2d_with_indices", "max_unpool2d", "reflection_pad2d",
+      "replication_pad2d", "upsample_bicubic2d", "_upsample_bicubic2d_aa", "upsample_bilinear2d",
+      "_upsample_bilinear2d_aa", "upsample_nearest2d", "_upsample_nearest_exact2d",
+      "_adaptive_avg_pool2d_backward", "avg_pool2d_backward", "max_pool2d_with_indices_backward",
+      "upsample_bilinear2d_backward", "upsample_nearest2d_backward",
+      "linalg_cholesky_ex", "linalg_inv_ex", "_linalg_det", "_linalg_eigh", "_linalg_svd"},
+      on_last(2));
+  table.add({
+      "_adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "im2col",
+      "max_pool3d_with_indices", "max_unpool3d", "pixel_shuffle", "pixel_unshuffle",
+      "reflection_pad3d", "replication_pad3d", "upsample_nearest3d", "_upsample_nearest_exact3d",
+      "upsample_trilinear3d"},
+      on_last(3));
+  // clang-format on
+  table.add(
+      {"affine_grid_generator"}, {[](const Operands& operands) {
+        return per_index(operands.first().tags, 0, operands.join).leading_in(operands.output.dim());
+      }});
+}
+
+}  // namespace shoal::provenance

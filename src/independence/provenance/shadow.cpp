@@ -1,0 +1,75 @@
+#include "src/independence/provenance/shadow.h"
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+
+#include "src/compat/memory.h"
+
+namespace shoal::provenance {
+namespace {
+
+struct ShadowTable {
+  struct Entry {
+    compat::WeakMemory memory;
+    std::shared_ptr<Shadow> shadow;
+  };
+
+  std::mutex mutex;
+  std::unordered_map<const void*, Entry> entries;
+};
+
+// Never destroyed: Python may be gone by then, and a storage may refer to it.
+ShadowTable& shadow_table() {
+  static auto* const table = new ShadowTable;
+  return *table;
+}
+
+}  // namespace
+
+std::shared_ptr<Shadow> find_shadow(const at::Tensor& tensor) {
+  ShadowTable& table = shadow_table();
+  const std::scoped_lock lock(table.mutex);
+  const auto found = table.entries.find(compat::memory_of(tensor));
+  return found == table.entries.end() ? nullptr : found->second.shadow;
+}
+
+std::shared_ptr<Shadow> find_or_add_shadow(const at::Tensor& tensor) {
+  ShadowTable& table = shadow_table();
+  const std::scoped_lock lock(table.mutex);
+  const void* const memory = compat::memory_of(tensor);
+  auto found = table.entries.find(memory);
+  if (found == table.entries.end()) {
+    ShadowTable::Entry entry{compat::WeakMemory(tensor), std::make_shared<Shadow>()};
+    found = table.entries.emplace(memory, std::move(entry)).first;
+  }
+  return found->second.shadow;
+}
+
+void forget_shadow(const at::Tensor& tensor) {
+  if (const auto shadow = find_shadow(tensor)) {
+    *shadow = {};
+  }
+}
+
+void forget_freed_memory() {
+  // Destroyed after the lock is released, as that may wait for Python.
+  std::vector<ShadowTable::Entry> freed;
+  ShadowTable& table = shadow_table();
+  const std::scoped_lock lock(table.mutex);
+  for (auto entry = table.entries.begin(); entry != table.entries.end();) {
+    if (entry->second.memory.expired()) {
+      freed.push_back(std::move(entry->second));
+      entry = table.entries.erase(entry);
+    } else {
+      ++entry;
+    }
+  }
+}
+
+bool holds_data(const at::Tensor& tensor) {
+  const auto shadow = tensor.defined() ? find_shadow(tensor) : nullptr;
+  return shadow && std::ranges::any_of(shadow->pattern.tags(), &Tag::is_private);
+}
+
+}  // namespace shoal::provenance

@@ -1,0 +1,124 @@
+#include "src/independence/provenance/tracker.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "src/compat/memory.h"
+#include "src/independence/provenance/visit.h"
+
+namespace shoal::provenance {
+namespace {
+
+std::int64_t next_call_number() {
+  static std::atomic<std::int64_t> calls = 0;
+  return ++calls;
+}
+
+}  // namespace
+
+Tracker::Tracker(Options options) : options_(std::move(options)), call_(next_call_number()) {}
+
+void Tracker::intercept(compat::OperatorCall& call) {
+  Visit(*this, call).run();
+}
+
+std::string Tracker::place_of(const std::string& what) const {
+  const std::string line = options_.current_line();
+  return line.empty() ? what : what + " at " + line;
+}
+
+Join Tracker::join_for(std::function<std::string()> what) {
+  return Join([this, what = std::move(what)] {
+    causes_.push_back(place_of(what()));
+    coins_.push_back(last_coin_);
+    return std::ssize(causes_) - 1;
+  });
+}
+
+Tags Tracker::read(const at::Tensor& tensor, Join& join) const {
+  const auto shadow = find_shadow(tensor);
+  if (!shadow) {
+    const bool may_be_dataset =
+        has_row_for_each_record(tensor) && !tensor.requires_grad() && !options_.is_in_model(tensor);
+    return may_be_dataset ? Tags::numbered(Tag::table_row, options_.records, 0, tensor.dim())
+                          : Tags().with_rank(tensor.dim());
+  }
+  Tags tags = shadow->pattern.read(tensor, join);
+  if (shadow->call != call_) {
+    mark_as_earlier(tags.values(), join);
+  }
+  return tags;
+}
+
+void Tracker::write(const at::Tensor& tensor, const Tags& tags, Join& join) const {
+  const auto shadow = find_or_add_shadow(tensor);
+  if (std::exchange(shadow->call, call_) != call_) {
+    mark_as_earlier(shadow->pattern.tags(), join);
+  }
+  shadow->unwritten = false;
+  shadow->pattern.write(tensor, tags.coarsened(options_.examples == 1), join);
+}
+
+void Tracker::mark_as_earlier(Tags::Values& tags, Join& join) {
+  for (Tag& tag : tags) {
+    tag = tag.is_private() ? join.caused(Tag::earlier_call) : tag;
+  }
+}
+
+bool Tracker::has_row_for_each_record(const at::Tensor& tensor) const {
+  return options_.records > 1 && options_.records < Tag::kMostNumbers &&
+         compat::is_plainly_strided(tensor) && tensor.dim() > 0 &&
+         tensor.size(0) == options_.records;
+}
+
+void Tracker::own(const at::Tensor& tensor, const Tags& tags) {
+  Join join = join_for([] { return "collating"; });
+  write(tensor, tags, join);
+}
+
+Tags Tracker::tags_of(const at::Tensor& tensor) {
+  Join join = join_for([] { return "returning a tensor"; });
+  return find_shadow(tensor) ? read(tensor, join) : Tags().with_rank(tensor.dim());
+}
+
+void Tracker::note_exit(const std::string& exit) {
+  if (findings_.exits.insert(exit).second && last_coin_) {
+    findings_.coins[exit] = *last_coin_;
+  }
+}
+
+void Tracker::note_values_left(const std::string& where) {
+  note_exit(where);
+  if (findings_.values_left.empty()) {
+    findings_.values_left = where;
+  }
+}
+
+Findings Tracker::judge(const at::Tensor& losses) {
+  const Tags tags = tags_of(losses).expanded(losses.sizes());
+  Findings findings = findings_;
+  for (std::int64_t position = 0; position < losses.numel(); ++position) {
+    const Tag tag = tags.values()[position];
+    if (tag.kind() == Tag::earlier_call) {
+      findings.earlier_data = causes_[tag.number()];
+    } else if (tag.kind() == Tag::other_records) {
+      findings.other_records = causes_[tag.number()];
+    } else if (tag.kind() == Tag::mixed && findings.mixing.empty()) {
+      findings.mixing = causes_[tag.number()];
+      if (const auto coin = coins_[tag.number()]) {
+        findings.coins[findings.mixing] = *coin;
+      }
+    } else if (tag.kind() == Tag::record && tag.number() != position && findings.mixing.empty()) {
+      findings.mixing = "returning a loss in another example's place";
+    }
+  }
+  findings.losses_followed =
+      !losses.requires_grad() || std::ranges::any_of(tags.values(), &Tag::is_private);
+  if (!findings.losses_followed && findings.values_left.empty()) {
+    findings.values_left = "losses that were not seen to come from the indices";
+    findings.exits.insert(findings.values_left);
+  }
+  return findings;
+}
+
+}  // namespace shoal::provenance
