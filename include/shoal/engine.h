@@ -91,6 +91,14 @@ class Engine {
   /// and releases nothing, and leaves the model as it was. Not collective.
   CheckResult check(const LossFunction& loss_fn);
 
+  /// Epsilon does not cover updates that you make between steps, on gradients of your own. The
+  /// next step or save() warns of those that it sees, and the report and the ledger mention them.
+  /// Call this after such updates, to say that they used only public data.
+  void declare_public_updates();
+  /// For a framework that knows when an optimizer is about to step these parameters. If that is
+  /// such an update, the warning comes at once.
+  void notice_update(const std::vector<at::Tensor>& parameters);
+
   /// Whether the plan is used up, or the ranks have agreed to stop.
   bool done() const;
   /// The steps spent, including any that were lost in a crash or skipped on resuming.

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <concepts>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -44,6 +45,16 @@ struct Model {
   std::function<bool(const std::string& name)> is_cache = [](const std::string&) { return false; };
   /// The line of your code that is running, for error messages. Empty if that is not known.
   std::function<std::string()> current_line = [] { return std::string(); };
+  /// Seeds the generators that `save_host_state` saves, from 512 secret bits.
+  std::function<void(const std::vector<std::uint32_t>& seed)> seed_host_state =
+      [](const std::vector<std::uint32_t>&) {};
+  /// The names of the trainable parameters that the model has now, and that are not in
+  /// `parameters`.
+  std::function<std::vector<std::string>()> new_parameters = [] {
+    return std::vector<std::string>{};
+  };
+  /// Whether the code that is running is that of a scaler of losses, such as Python's GradScaler.
+  std::function<bool()> is_in_gradient_scaler = [] { return false; };
 
   // The conversions are implicit, so that a model is passed as it is.
   Model(NamedTensors named_parameters);

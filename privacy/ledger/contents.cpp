@@ -42,6 +42,7 @@ void apply_to(RunRecord& run, const CountEntry& entry) {
   run.charged = entry.charged;
   run.open = entry.type != Type::close;
   run.charged_for_torn_line |= entry.type == Type::recover;
+  run.info.outside_updates |= entry.outside_updates;
   if (entry.independence) {
     run.info.independence = std::min(run.info.independence, *entry.independence);
   }
@@ -57,6 +58,7 @@ void apply_to(RunRecord& run, const ResumeEntry& entry) {
   run.info.clipping = entry.clipping;
   run.info.secure &= entry.secure;
   run.info.independence = std::min(run.info.independence, entry.independence);
+  run.info.outside_updates |= entry.outside_updates;
   run.assumed_no_lost_steps |= entry.assumed_no_lost_steps;
 }
 

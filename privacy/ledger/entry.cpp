@@ -43,17 +43,24 @@ Fields fields_of(std::int64_t run, const CountEntry& entry) {
   if (entry.independence) {
     fields["independence"] = name_of(*entry.independence);
   }
+  if (entry.outside_updates) {
+    fields["outside_updates"] = true;
+  }
   return fields;
 }
 
 Fields fields_of(std::int64_t run, const ResumeEntry& entry) {
-  return {{"type", "resume"},
-          {"run", run},
-          {"used", entry.used},
-          {"clipping", entry.clipping},
-          {"secure", entry.secure},
-          {"assumed_no_lost_steps", entry.assumed_no_lost_steps},
-          {"independence", name_of(entry.independence)}};
+  Fields fields{{"type", "resume"},
+                {"run", run},
+                {"used", entry.used},
+                {"clipping", entry.clipping},
+                {"secure", entry.secure},
+                {"assumed_no_lost_steps", entry.assumed_no_lost_steps},
+                {"independence", name_of(entry.independence)}};
+  if (entry.outside_updates) {
+    fields["outside_updates"] = true;
+  }
+  return fields;
 }
 
 Fields fields_of(std::int64_t run, const VoidEntry& entry) {
@@ -130,6 +137,10 @@ std::optional<Independence> independence_field(const nlohmann::json& fields) {
   return parse_independence(detail::text_field(fields, "independence"));
 }
 
+bool outside_updates_field(const nlohmann::json& fields) {
+  return fields.contains("outside_updates") && detail::flag_field(fields, "outside_updates");
+}
+
 Entry parse_entry(std::string_view line) {
   using detail::count_field, detail::flag_field, detail::text_field;
   if (auto entry = parse_plain_count(line)) {
@@ -151,7 +162,8 @@ Entry parse_entry(std::string_view line) {
     const bool secure = flag_field(fields, "secure");
     const bool assumed = flag_field(fields, "assumed_no_lost_steps");
     return {run, ResumeEntry{count_field(fields, "used"), text_field(fields, "clipping"), secure,
-                             assumed, level.value_or(Independence::assumed)}};
+                             assumed, level.value_or(Independence::assumed),
+                             outside_updates_field(fields)}};
   }
   if (type == "void") {
     VoidEntry entry{text_field(fields, "reason")};
@@ -160,8 +172,8 @@ Entry parse_entry(std::string_view line) {
   }
   const auto count = count_type(type);
   detail::require(count.has_value(), "its type is unknown");
-  return {run,
-          CountEntry{*count, count_field(fields, "used"), count_field(fields, "charged"), level}};
+  return {run, CountEntry{*count, count_field(fields, "used"), count_field(fields, "charged"),
+                          level, outside_updates_field(fields)}};
 }
 
 std::string ChecksumChain::checksum_of(std::string_view body) {

@@ -40,6 +40,7 @@ struct CountEntry {
   std::int64_t charged;
   // Only where the run's level falls.
   std::optional<Independence> independence;
+  bool outside_updates = false;
 };
 
 struct ResumeEntry {
@@ -48,6 +49,7 @@ struct ResumeEntry {
   bool secure;
   bool assumed_no_lost_steps;
   Independence independence;
+  bool outside_updates = false;
 };
 
 struct VoidEntry {
@@ -67,6 +69,8 @@ std::string body_of(const Entry& entry);
 Entry parse_entry(std::string_view line);
 // The level in an entry or a position, if it states one. Throws std::invalid_argument.
 std::optional<Independence> independence_field(const nlohmann::json& fields);
+// False if it is left out. Throws std::invalid_argument.
+bool outside_updates_field(const nlohmann::json& fields);
 
 // Each line's checksum covers its body and the checksum before it.
 class ChecksumChain {

@@ -14,7 +14,8 @@ std::string Position::to_json() const {
                                                   {"ledger_id", ledger_id},
                                                   {"line", line},
                                                   {"checksum", checksum},
-                                                  {"independence", name_of(independence)}});
+                                                  {"independence", name_of(independence)},
+                                                  {"outside_updates", outside_updates}});
 }
 
 Position Position::from_json(std::string_view json) {
@@ -31,6 +32,7 @@ Position Position::from_json(std::string_view json) {
     position.line = count_field(fields, "line");
     position.checksum = text_field(fields, "checksum");
     position.independence = independence_field(fields).value_or(Independence::assumed);
+    position.outside_updates = outside_updates_field(fields);
     return position;
   } catch (const std::invalid_argument& error) {
     throw FileError(detail::text("the run's position cannot be read: ", error.what()));

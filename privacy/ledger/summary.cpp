@@ -36,6 +36,11 @@ Report report_on(const RunRecord& run) {
         "The run was resumed without its ledger, under assume_no_lost_steps. Any step taken after "
         "that checkpoint was saved is not counted.");
   }
+  if (run.info.outside_updates) {
+    report.warnings.emplace_back(
+        "The weights were also trained between the steps, on gradients without clipping or noise. "
+        "Epsilon does not cover those updates: if they used the private data, no guarantee holds.");
+  }
   if (run.charged_for_torn_line) {
     report.warnings.emplace_back(
         "A line of the ledger was torn, so this run was charged the most that it could have "
@@ -57,12 +62,14 @@ void add_total(Report& report, const std::vector<RunRecord>& runs) {
   std::int64_t voided = 0;
   std::int64_t seeded = 0;
   std::int64_t assumed = 0;
+  std::int64_t trained_outside = 0;
   std::int64_t weakest = 0;
   Independence weakest_level = parse_independence(report.independence);
   for (std::int64_t number = 1; number <= std::ssize(runs); ++number) {
     const RunRecord& run = runs[number - 1];
     const Plan& plan = run.info.plan;
     voided = run.void_reason.empty() ? voided : number;
+    trained_outside = run.info.outside_updates ? number : trained_outside;
     if (run.charged == 0) {
       continue;
     }
@@ -101,6 +108,10 @@ void add_total(Report& report, const std::vector<RunRecord>& runs) {
   }
   if (assumed != 0) {
     report.total_epsilon_note += text(" Run ", assumed, " was resumed without its ledger.");
+  }
+  if (trained_outside != 0) {
+    report.total_epsilon_note +=
+        text(" Run ", trained_outside, " also had updates without noise, which it does not cover.");
   }
   if (weakest != 0) {
     report.total_epsilon_note +=

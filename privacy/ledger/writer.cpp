@@ -98,14 +98,14 @@ class Writer::State {
   }
 
   // Repeats the file's counts: the very step at which the level fell may depend on the data.
-  void record_level(Independence level) {
+  void record_remark(std::optional<Independence> level, bool outside_updates) {
     if (!file) {
       return;
     }
     append_as(run, number, [&](const Contents& contents, std::int64_t known) {
       const RunRecord& entered = known != 0 ? contents.runs()[known - 1] : run;
-      return std::optional<Entry>(
-          {0, CountEntry{CountType::reserve, entered.used, entered.charged, level}});
+      return std::optional<Entry>({0, CountEntry{CountType::reserve, entered.used, entered.charged,
+                                                 level, outside_updates}});
     });
   }
 
@@ -137,7 +137,8 @@ class Writer::State {
       }
       return std::optional<Entry>(
           {0, ResumeEntry{resumed.used, resumed.info.clipping, resumed.info.secure,
-                          resumed.assumed_no_lost_steps, resumed.info.independence}});
+                          resumed.assumed_no_lost_steps, resumed.info.independence,
+                          resumed.info.outside_updates}});
     });
     return claimed;
   }
@@ -151,6 +152,7 @@ class Writer::State {
     resumed.used = resumed.charged = std::max(resumed.used, is_held ? known.used : known.charged);
     resumed.info.secure &= known.info.secure;
     resumed.info.independence = std::min(resumed.info.independence, known.info.independence);
+    resumed.info.outside_updates |= known.info.outside_updates;
     resumed.assumed_no_lost_steps |= known.assumed_no_lost_steps;
     resumed.charged_for_torn_line |= known.charged_for_torn_line;
     if (resumed.void_reason.empty()) {
@@ -166,6 +168,7 @@ class Writer::State {
   // Blocks double from here, so a crash is charged at most twice the steps that it lost.
   std::int64_t steps_since_settling = 0;
   bool may_retry = false;
+  bool wrote_outside_updates = false;
   // Steps of runs that this writer left for another, and that no file knows of.
   std::int64_t abandoned_steps = 0;
 };
@@ -216,6 +219,14 @@ void Writer::charge(std::int64_t step) {
   state.may_retry = true;
 }
 
+void Writer::give_back_first_step() {
+  State& state = *state_;
+  if (state.may_retry && state.run.used == 1 && state.steps_since_settling == 1) {
+    state.settle(0);
+    state.may_retry = false;
+  }
+}
+
 void Writer::skip_to(std::int64_t steps) {
   steps = std::min(steps, state_->run.info.plan.steps());
   if (steps > state_->run.used) {
@@ -229,11 +240,21 @@ void Writer::lower_independence(Independence level) {
   State& state = *state_;
   if (level < state.run.info.independence) {
     state.require_open();
-    state.record_level(level);
+    state.record_remark(level, /*outside_updates=*/false);
     state.run.info.independence = level;
   }
   // For any run that this writer goes on to resume.
   state.own_info.independence = std::min(state.own_info.independence, level);
+}
+
+void Writer::record_outside_updates() {
+  State& state = *state_;
+  state.run.info.outside_updates = true;
+  if (!state.wrote_outside_updates) {
+    state.require_open();
+    state.record_remark(std::nullopt, /*outside_updates=*/true);
+    state.wrote_outside_updates = true;
+  }
 }
 
 void Writer::void_run(const std::string& reason) {
@@ -255,6 +276,7 @@ Position Writer::position() {
   }
   Position position{run.id, run.used, run.info.secure, run.assumed_no_lost_steps, run.void_reason};
   position.independence = run.info.independence;
+  position.outside_updates = run.info.outside_updates;
   if (state.file) {
     const Contents& contents = state.file->contents();
     position.ledger_id = contents.id();
@@ -273,6 +295,7 @@ std::int64_t Writer::resume(const Position& position, bool assume_no_lost_steps)
   RunRecord resumed{position.run_id, state.own_info, position.steps, position.steps};
   resumed.info.secure &= position.secure;
   resumed.info.independence = std::min(resumed.info.independence, position.independence);
+  resumed.info.outside_updates = position.outside_updates;
   resumed.assumed_no_lost_steps = position.assumed_no_lost_steps;
   resumed.void_reason = position.void_reason;
   const bool is_same_run = resumed.id == state.run.id;
@@ -302,6 +325,7 @@ std::int64_t Writer::resume(const Position& position, bool assume_no_lost_steps)
   }
   state.run = std::move(resumed);
   state.number = number;
+  state.wrote_outside_updates = state.run.info.outside_updates;
   state.steps_since_settling = 0;
   state.may_retry = false;
   return steps();

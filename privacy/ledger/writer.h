@@ -22,6 +22,8 @@ struct RunInfo {
   bool secure = true;
   // The weakest level so far. A run that traces its losses starts at `traced`.
   Independence independence = Independence::assumed;
+  // The weights were also trained between the steps, without noise.
+  bool outside_updates = false;
 };
 
 // Where a run stood, for a checkpoint to record. It holds no secret.
@@ -36,6 +38,7 @@ struct Position {
   std::int64_t line = 0;
   std::string checksum;
   Independence independence = Independence::assumed;
+  bool outside_updates = false;
 
   bool operator==(const Position&) const = default;
   std::string to_json() const;
@@ -66,6 +69,10 @@ class Writer {
   // released nothing. Throws PrivacyError for any other, past the plan's end, or after close().
   void charge(std::int64_t step);
 
+  // Takes back charge(0), if that is all that the run was charged and no checkpoint has counted it.
+  // The step must have released nothing.
+  void give_back_first_step();
+
   // Moves steps() forward to `steps`, or to the plan's end if that is earlier. Skipped steps count
   // as spent. BallsInBins needs this after resume(), to reach the next epoch.
   void skip_to(std::int64_t steps);
@@ -74,6 +81,10 @@ class Writer {
   // before that step is released: the level is on disk when it returns. Throws PrivacyError if
   // the level would fall after close().
   void lower_independence(Independence level);
+
+  // Records for good that the weights were also trained without noise. report() shows it even if
+  // the write fails, and the call may then be repeated.
+  void record_outside_updates();
 
   // Records for good that the guarantee does not hold. `reason` must not depend on the data.
   // report() shows it even if the write fails.

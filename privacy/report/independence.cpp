@@ -29,7 +29,8 @@ Grounds grounds_of(const Report& report) {
             text("This was traced: in each step that was released, every loss was followed, ",
                  "through every operation, to its own ", unit, " alone, and no data reached the ",
                  "model's state. That it does not depend on the batch's size, on padding or on a ",
-                 "branch was tested by experiment.")};
+                 "branch, and that no code reads a tensor's memory directly (as through DLPack or "
+                 "a pointer) to mix examples, was tested by experiment.")};
   }
   if (report.independence == name_of(Independence::tested)) {
     return {text("only experiments show that each loss depends on its own ", unit, " alone"),

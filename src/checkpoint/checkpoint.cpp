@@ -25,10 +25,12 @@ constexpr std::size_t kMostDifferencesShown = 8;
 using TensorsByName = std::map<std::string, at::Tensor>;
 using Descriptions = std::map<std::string, std::string>;
 
-TensorsByName weights_by_name(const Model& model, bool trainable_only) {
+TensorsByName weights_by_name(const Subject& subject, bool trainable_only) {
+  const Model& model = subject.model;
   TensorsByName weights;
   for (const auto& [name, tensor] : model.parameters) {
-    if (tensor.defined() && (tensor.requires_grad() || !trainable_only)) {
+    if (tensor.defined() &&
+        (tensor.requires_grad() || subject.trained.contains(name) || !trainable_only)) {
       detail::require(weights.emplace(name, tensor).second, "two parameters are named ", name);
     }
   }
@@ -164,7 +166,7 @@ void save(const Subject& subject, const std::filesystem::path& path, const Saved
       return;
     }
     NamedTensors tensors;
-    for (const auto& [name, tensor] : weights_by_name(subject.model, trainable_only)) {
+    for (const auto& [name, tensor] : weights_by_name(subject, trainable_only)) {
       detail::require(!name.starts_with(kReservedPrefix), "a weight's name must not start with \"",
                       kReservedPrefix, "\", got ", name);
       tensors.emplace_back(name, tensor);
@@ -183,6 +185,11 @@ void save(const Subject& subject, const std::filesystem::path& path, const Saved
                   .optimized = names_of_optimized(subject.model, subject.optimizer),
                   .optimizer = optimizer.json,
                   .extra = extra.json};
+    for (const auto& [name, tensor] : subject.model.parameters) {
+      if (subject.trained.contains(name) && !tensor.requires_grad()) {
+        record.frozen_since.push_back(name);
+      }
+    }
     if (bounds.counts()) {
       record.adaptive_clip_norm = bounds.clip_norm();
     }
@@ -204,7 +211,7 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
   TensorsByName weights;
   std::vector<at::Tensor> optimized;
   communicator.together("load()", [&] {
-    weights = weights_by_name(model, /*trainable_only=*/false);
+    weights = weights_by_name(subject, /*trainable_only=*/false);
     optimized = optimizer.parameters();
     require_no_difference(path, "plan", record.plan.differences(subject.run.plan()));
     require_no_difference(path, "model",
@@ -233,6 +240,12 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
 
   communicator.together("loading the weights", [&] {
     restore_weights(loaded, weights);
+    subject.trained.insert(record.frozen_since.begin(), record.frozen_since.end());
+    for (const auto& [name, tensor] : model.parameters) {
+      if (tensor.defined() && tensor.requires_grad()) {
+        subject.trained.insert(name);
+      }
+    }
     model::clear_gradients(model, optimized);
     if (record.adaptive_clip_norm) {
       subject.clipper.restore_clip_norm(*record.adaptive_clip_norm);

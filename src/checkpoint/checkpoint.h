@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
+#include <string>
 
 #include "shoal/optimizer.h"
 #include "src/clipping/clipper.h"
@@ -15,6 +17,9 @@ struct Subject {
   const Optimizer& optimizer;
   clipping::Clipper& clipper;
   detail::Run& run;
+  // The parameters that the run has trained, which `trainable_only` keeps even once they are
+  // frozen.
+  std::set<std::string>& trained;
 };
 
 void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,

@@ -12,6 +12,9 @@ Metadata Record::to_metadata() const {
   if (detail::traits_of(plan.sampling()).keeps_order_seed) {
     engine["order_seed"] = order_seed;
   }
+  if (!frozen_since.empty()) {
+    engine["frozen_since"] = frozen_since;
+  }
   if (adaptive_clip_norm) {
     engine["adaptive_clip_norm"] = *adaptive_clip_norm;
   }
@@ -42,6 +45,7 @@ Record Record::from_metadata(const Metadata& metadata, const std::string& name) 
                       "\"order_seed\" has a wrong value");
       seed.get_to(record.order_seed);
     }
+    record.frozen_since = engine.value("frozen_since", std::vector<std::string>());
     if (engine.contains("adaptive_clip_norm")) {
       record.adaptive_clip_norm = engine.at("adaptive_clip_norm").get<double>();
       detail::require_positive("adaptive_clip_norm", *record.adaptive_clip_norm);

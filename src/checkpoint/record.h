@@ -23,6 +23,8 @@ struct Record {
   std::map<std::string, std::string> parameters;
   // The names of those that the optimizer updates, in its order.
   std::vector<std::string> optimized;
+  // Those that are frozen now, but that the run has trained.
+  std::vector<std::string> frozen_since;
   // The JSON halves of two SavedStates.
   std::string optimizer;
   std::string extra;

@@ -60,6 +60,13 @@ Bounds::Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping&
   }
 }
 
+Bounds Bounds::for_slots(const ClipNorm& clip_norm, const model::Slots& slots,
+                         const NamedTensors& names) const {
+  Bounds bounds(kind_, clip_norm, adaptive_, slots, names);
+  bounds.restore(this->clip_norm());
+  return bounds;
+}
+
 void Bounds::split_evenly(double clip_norm, const model::Slots& slots) {
   std::map<std::string, std::size_t> layers;
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {

@@ -16,6 +16,9 @@ class Bounds {
   // `names` has every parameter under each of its names. Throws std::invalid_argument.
   Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping& adaptive,
          const model::Slots& slots, const NamedTensors& names);
+  // The same clipping of other parameters. An adaptive bound stays where it has got to.
+  Bounds for_slots(const ClipNorm& clip_norm, const model::Slots& slots,
+                   const NamedTensors& names) const;
 
   std::size_t groups() const { return bounds_.size(); }
   std::size_t group_of(std::size_t slot) const { return group_of_slot_[slot]; }

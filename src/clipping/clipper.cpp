@@ -10,8 +10,16 @@ namespace shoal::clipping {
 Clipper::Clipper(const model::Parameters& parameters, Clipping kind, const ClipNorm& clip_norm,
                  const AdaptiveClipping& adaptive)
     : parameters_(parameters),
-      trainable_(model::parameters_of(parameters.slots())),
+      fingerprint_(parameters.fingerprint()),
+      clip_norm_(clip_norm),
       bounds_(kind, clip_norm, adaptive, parameters.slots(), parameters.all()) {}
+
+void Clipper::follow_slots() {
+  if (fingerprint_ != parameters_.fingerprint()) {
+    bounds_ = bounds_.for_slots(clip_norm_, parameters_.slots(), parameters_.all());
+    fingerprint_ = parameters_.fingerprint();
+  }
+}
 
 std::int64_t Clipper::sum_size() const {
   return parameters_.size() + (bounds_.counts() ? 1 : 0);
@@ -25,7 +33,8 @@ std::vector<double> Clipper::add_batch(const at::Tensor& losses, const at::Tenso
 
 double Clipper::add_example(const at::Tensor& loss, const at::Tensor& sum) const {
   return ClippedSum(parameters_.slots(), bounds_, sum)
-      .add_example(compat::parameter_gradients(loss, at::ones_like(loss), trainable_),
+      .add_example(compat::parameter_gradients(loss, at::ones_like(loss),
+                                               model::parameters_of(parameters_.slots())),
                    loss.detach().to(sum.device()));
 }
 

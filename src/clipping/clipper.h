@@ -18,6 +18,9 @@ class Clipper {
   Clipper(const model::Parameters& parameters, Clipping kind, const ClipNorm& clip_norm,
           const AdaptiveClipping& adaptive);
 
+  // Fits the bounds to the slots, if those have changed. Throws as the constructor does.
+  void follow_slots();
+
   // The length of the flat sum: the slots, and after them adaptive clipping's scaled count.
   std::int64_t sum_size() const;
 
@@ -36,7 +39,8 @@ class Clipper {
 
  private:
   const model::Parameters& parameters_;
-  std::vector<at::Tensor> trainable_;
+  std::int64_t fingerprint_;
+  ClipNorm clip_norm_;
   Bounds bounds_;
   KeptMemory kept_;
 };

@@ -33,7 +33,7 @@ inline const void* memory_of(const at::Tensor& tensor) {
 // Keeps memory_of(tensor) from standing for anything else, without keeping the values alive.
 class WeakMemory {
  public:
-  explicit WeakMemory(const at::Tensor& tensor) {
+  explicit WeakMemory(const at::Tensor& tensor) : memory_(memory_of(tensor)) {
     if (is_plainly_strided(tensor)) {
       storage_.emplace(tensor.storage().getWeakStorageImpl());
     } else {
@@ -42,8 +42,10 @@ class WeakMemory {
   }
 
   bool expired() const { return storage_ ? storage_->expired() : tensor_->expired(); }
+  bool is_of(const at::Tensor& tensor) const { return memory_of(tensor) == memory_; }
 
  private:
+  const void* memory_;
   std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage_;
   std::optional<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> tensor_;
 };

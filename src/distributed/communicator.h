@@ -17,7 +17,7 @@
 namespace shoal::detail {
 
 // What one rank tells the others at a meeting.
-using Words = std::array<std::int64_t, 8>;
+using Words = std::array<std::int64_t, 10>;
 
 // The failure of a rank that gave up its work without an error.
 class Abandoned : public std::runtime_error {

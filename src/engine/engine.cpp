@@ -34,7 +34,7 @@ struct Engine::State : detail::Training {
     run->require_idle();
     // A step whose clean-up failed may have left a record's trace in a buffer.
     inspector.abandon_step();
-    return {model, optimizer, clipper, *run};
+    return {model, optimizer, clipper, *run, trained};
   }
 
   std::weak_ptr<detail::StepInProgress> latest_step;
@@ -84,8 +84,20 @@ CheckResult Engine::check(const LossFunction& loss_fn) {
   return {clipping_method(), state_->inspector.independence(), state_->router.obstacle()};
 }
 
+void Engine::notice_update(const std::vector<at::Tensor>& parameters) {
+  if (state_->run->is_idle() && state_->outside_updates.would_follow_from(parameters)) {
+    state_->report_outside_updates();
+  }
+}
+
+void Engine::declare_public_updates() {
+  state_->outside_updates.accept(state_->optimizer.parameters());
+}
+
 void Engine::save(const std::filesystem::path& path, const SaveOptions& options) {
-  checkpoint::save(state_->as_checkpoint(), path, options.extra, options.trainable_only);
+  const checkpoint::Subject subject = state_->as_checkpoint();
+  state_->look_for_outside_updates();
+  checkpoint::save(subject, path, options.extra, options.trainable_only);
 }
 
 SavedState Engine::load(const std::filesystem::path& path, const LoadOptions& options) {

@@ -4,6 +4,8 @@
 
 #include "privacy/base/require.h"
 #include "src/model/gradients.h"
+#include "src/model/random_state.h"
+#include "src/model/stale_model.h"
 
 namespace shoal::detail {
 namespace {
@@ -24,20 +26,56 @@ Unprotected unprotected_figures(const Draw& draw,
           .norms = empty ? at::empty({0}, at::kDouble) : at::cat(norms).cpu()};
 }
 
-// Inside a catch block. It leaves no trace of the step's records in the model.
-void give_up(Training& training, OpenStep& step) {
+// Takes the model and the optimizer as the user has left them, or refuses them.
+void prepare(Training& training) {
+  training.look_for_outside_updates();
+  model::clear_gradients(training.model, training.optimizer.parameters());
+  model::refuse_new_parameters(training.model);
+  model::require_safe_optimizer(training.optimizer, training.model);
+  if (training.parameters.update()) {
+    training.inspector.demand_check();
+  }
+  training.clipper.follow_slots();
+  training.inspector.begin_step(training.run->steps_taken());
+}
+
+// Leaves no trace of the records in the model, its gradients or the random generators.
+void clean_up_after_calls(Training& training, const std::function<void()>& restore_random_state) {
+  training.parameters.note_what_the_calls_froze();
+  training.inspector.abandon_step();
+  model::clear_gradients(training.model, training.optimizer.parameters());
+  restore_random_state();
+}
+
+void update(Training& training, const at::Tensor& noisy_mean) {
+  training.inspector.end_step();
+  training.clipper.adapt(noisy_mean);
+  training.parameters.assign_gradients(noisy_mean);
+  for (const auto& [name, parameter] : training.parameters.all()) {
+    if (parameter.requires_grad()) {
+      training.trained.insert(name);
+    }
+  }
+  training.optimizer.step();
+  training.outside_updates.accept(training.optimizer.parameters());
+}
+
+// Inside a catch block.
+void give_up(OpenStep& step) {
   try {
     throw;
   } catch (const independence::UnsafeModel& refusal) {
     if (refusal.voids_earlier_steps()) {
       step.void_earlier_steps();
     }
+    step.refuse();
+    step.abandon();
+  } catch (const PrivacyError&) {
+    step.refuse();
     step.abandon();
   } catch (...) {
     step.abandon();
   }
-  training.inspector.abandon_step();
-  model::clear_gradients(training.model, training.optimizer.parameters());
 }
 
 // The next physical batch of several examples, if one comes soon, or else the next of any size.
@@ -64,20 +102,45 @@ Training::Training(Model model, Optimizer optimizer, const Plan& plan, const Eng
     : model(std::move(model)),
       optimizer(std::move(optimizer)),
       parameters(this->model.parameters),
+      outside_updates(parameters.all()),
       clipper(parameters, options.clipping, options.clip_norm, options.adaptive),
       inspector(this->model, parameters, calls, plan, options.require),
-      router(inspector, clipper, options.clipping_method) {}
+      router(inspector, clipper, options.clipping_method) {
+  outside_updates.accept(this->optimizer.parameters());
+}
+
+void Training::report_outside_updates() {
+  if (!run->has_outside_updates()) {
+    run->record_outside_updates();
+    warn(
+        "An optimizer steps the model outside the engine, on gradients without clipping or noise. "
+        "Epsilon does not cover those updates, and the report now says so. The engine steps the "
+        "optimizer itself, so remove your own backward() and step(). If they use only public data, "
+        "put them inside `with engine.public_updates():` (in C++, call declare_public_updates() "
+        "after them).");
+  }
+}
+
+void Training::look_for_outside_updates() {
+  if (outside_updates.have_happened()) {
+    report_outside_updates();
+  }
+}
 
 independence::Task<StepResult> train_one_step(Training& training) {
   Run& run = *training.run;
   OpenStep step = run.begin(training.clipper.bounds().sensitivity());
   std::vector<independence::BatchFigures> figures;
+  // Empty until the loss function may have been called.
+  std::function<void()> restore_random_state;
   try {
-    model::clear_gradients(training.model, training.optimizer.parameters());
-    model::require_safe_optimizer(training.optimizer, training.model);
-    training.parameters.require_same_trainable();
-    training.inspector.begin_step(run.steps_taken());
+    prepare(training);
+    const at::TensorOptions type = training.parameters.sum_options();
+    step.reshape(training.clipper.sum_size(), type, training.clipper.bounds().sensitivity());
     step.compare_weights(training.parameters);
+    // One record's presence shifts the dropout masks of the others, so those must be secret too.
+    restore_random_state = model::save_random_state(training.model, type.device());
+    model::seed_random_state(training.model, type.device(), step.key_for_own_draws());
 
     for (const at::Tensor& batch : step.batches()) {  // charge, draw
       figures.push_back(co_await training.router.add(batch, step.sum()));
@@ -86,18 +149,17 @@ independence::Task<StepResult> train_one_step(Training& training) {
 
     step.set_independence(training.inspector.independence());
     co_await training.calls.word_to_release();
-    // The loss function may have left gradients without noise behind, by calling backward().
-    model::clear_gradients(training.model, training.optimizer.parameters());
+    clean_up_after_calls(training, restore_random_state);
   } catch (...) {
-    give_up(training, step);
+    give_up(step);
+    if (restore_random_state) {
+      clean_up_after_calls(training, restore_random_state);
+    }
     throw;
   }
   const Release release = std::move(step).release();  // meet, count, reduce, noise
 
-  training.inspector.end_step();
-  training.clipper.adapt(release.noisy_mean);
-  training.parameters.assign_gradients(release.noisy_mean);
-  training.optimizer.step();
+  update(training, release.noisy_mean);
   StepResult result{run.steps_taken(), unprotected_figures(release.draw, figures)};
   co_return result;
 }
@@ -106,18 +168,11 @@ independence::Task<StepResult> rehearse(Training& training) {
   Run& run = *training.run;
   const auto busy = run.keep_busy();
   const at::Tensor batch = batch_to_rehearse(run);
+  prepare(training);
   const at::Tensor sum =
       at::zeros({training.clipper.sum_size()}, training.parameters.sum_options());
   const auto restore_random_state = model::save_random_state(training.model, sum.device());
-  const auto clean_up = [&] {
-    training.inspector.abandon_step();
-    model::clear_gradients(training.model, training.optimizer.parameters());
-    restore_random_state();
-  };
   try {
-    model::require_safe_optimizer(training.optimizer, training.model);
-    training.parameters.require_same_trainable();
-    training.inspector.begin_step(run.steps_taken());
     training.inspector.demand_check();
     co_await training.router.add(batch, sum);
     co_await training.calls.word_to_release();
@@ -126,13 +181,13 @@ independence::Task<StepResult> rehearse(Training& training) {
     if (refusal.voids_earlier_steps()) {
       run.void_guarantee();
     }
-    clean_up();
+    clean_up_after_calls(training, restore_random_state);
     throw;
   } catch (...) {
-    clean_up();
+    clean_up_after_calls(training, restore_random_state);
     throw;
   }
-  clean_up();
+  clean_up_after_calls(training, restore_random_state);
   StepResult nothing;
   co_return nothing;
 }

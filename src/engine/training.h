@@ -1,11 +1,14 @@
 #pragma once
 
 #include <optional>
+#include <set>
+#include <string>
 
 #include "shoal/engine.h"
 #include "src/clipping/clipper.h"
 #include "src/independence/router.h"
 #include "src/mechanism/run.h"
+#include "src/model/outside_updates.h"
 
 namespace shoal::detail {
 
@@ -16,9 +19,16 @@ struct Training {
   Training(const Training&) = delete;
   Training& operator=(const Training&) = delete;
 
+  // Warns, and tells the ledger, the first time.
+  void report_outside_updates();
+  void look_for_outside_updates();
+
   Model model;
   Optimizer optimizer;
   model::Parameters parameters;
+  // The names of the parameters that any step of the run may have changed.
+  std::set<std::string> trained;
+  model::OutsideUpdates outside_updates;
   clipping::Clipper clipper;
   independence::Calls calls;
   independence::Inspector inspector;

@@ -19,6 +19,7 @@ Task<Answer> Caller::answer_for(at::Tensor indices) {
   options.examples = examples;
   options.records = records_;
   options.current_line = model_.current_line;
+  options.is_in_gradient_scaler = model_.is_in_gradient_scaler;
   options.is_in_model = [this](const at::Tensor& tensor) { return state_.is_own_memory(tensor); };
   options.before_write = [this](const at::Tensor& tensor) { state_.before_write(tensor); };
   const auto tracker = std::make_shared<provenance::Tracker>(std::move(options));
@@ -35,6 +36,12 @@ Task<Answer> Caller::answer_for(at::Tensor indices) {
   }
   answer.losses = validated(std::move(answer.losses), examples);
   answer.findings = tracker->judge(answer.losses);
+  if (answer.findings.scaled_losses) {
+    throw PrivacyError(
+        "The losses were multiplied by GradScaler.scale(). Clipping would take that factor out of "
+        "the gradients, and the scaler would then divide by it again. Return the losses unscaled, "
+        "and use bfloat16 autocast, which needs no scaler.");
+  }
   followed_all_ = answer.findings.values_left.empty();
   co_return answer;
 }

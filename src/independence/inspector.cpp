@@ -10,6 +10,8 @@
 #include "src/compat/interception.h"
 #include "src/independence/mixing.h"
 #include "src/independence/user_rules.h"
+#include "src/model/random_state.h"
+#include "src/model/stale_model.h"
 
 namespace shoal::independence {
 namespace {
@@ -89,8 +91,8 @@ void Inspector::refuse_if_unsafe(Causes causes, const Names& reached_by_data,
   }
   // What provenance can see, it finds in the first call that has it, before anything is released.
   const bool may_be_old =
-      (causes.mixing && causes.mixing_at.empty() && !causes.behind_new_exit) ||
-      (causes.ignores_indices && !causes.behind_new_exit) || !causes.changed_parameters.empty() ||
+      (causes.mixing && causes.mixing_at.empty() && !causes.came_with_novelty) ||
+      (causes.ignores_indices && !causes.came_with_novelty) || !causes.changed_parameters.empty() ||
       std::ranges::any_of(disputed, [&](const std::string& name) {
         return !reached_by_data.contains(name) &&
                (cleared_.contains(name) || state_.missed_buffers().contains(name));
@@ -129,15 +131,16 @@ Task<std::optional<Doubt>> Inspector::train(at::Tensor indices, UseLosses use) {
   const provenance::Findings& findings = answer.findings;
   Causes causes = causes_in(findings);
   const bool in_doubt = is_batch && is_in_doubt(findings);
+  if (in_training_.calls() == 0) {
+    model::refuse_losses_of_a_copy(answer.losses, slots_);
+  }
   if (!in_doubt && !causes.any()) {
     use(answer.losses);
   }
   answer.losses.reset();
 
   const model::CallEffects effects = caller_.end_call();
-  if (!in_doubt) {
-    in_training_.add(effects.changes);
-  }
+  in_training_.add(effects.changes);
   refuse_if_unsafe(std::move(causes), effects.reached_by_data, in_training_.disputed());
   if (in_doubt) {
     restore_random_state();
@@ -226,7 +229,7 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
   causes.mixing = verdict == Verdict::mixing;
   causes.mixing_at = seen.mixing;
   causes.ignores_indices = verdict == Verdict::ignores_indices;
-  causes.behind_new_exit = novelty_.new_exit(seen).has_value();
+  causes.came_with_novelty = novelty_.new_exit(seen) || novelty_.is_first_with_padding(seen);
   refuse_if_unsafe(std::move(causes), trial.reached_by_data(), trial.changes().disputed());
 
   clearance.settled = verdict != Verdict::postponed;

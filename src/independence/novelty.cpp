@@ -28,8 +28,13 @@ std::optional<std::string> Novelty::new_exit(const provenance::Findings& finding
 bool Novelty::has_new_size(const provenance::Findings& findings) const {
   const std::int64_t extent = findings.extent;
   return smallest_padded_size(findings) < smallest_padded_ ||
-         (!extents_.contains(extent) && (extents_.size() < kExtentsTestedOneByOne ||
-                                         extent < *extents_.begin() || extent > *extents_.rbegin()));
+         (!extents_.contains(extent) &&
+          (extents_.size() < kExtentsTestedOneByOne || extent < *extents_.begin() ||
+           extent > *extents_.rbegin()));
+}
+
+bool Novelty::is_first_with_padding(const provenance::Findings& findings) const {
+  return smallest_padded_ == INT64_MAX && smallest_padded_size(findings) != INT64_MAX;
 }
 
 void Novelty::cover_exits(const provenance::Findings& findings) {

@@ -15,6 +15,8 @@ class Novelty {
   // The first of the call's exits that no experiment has met.
   std::optional<std::string> new_exit(const provenance::Findings& findings) const;
   bool has_new_size(const provenance::Findings& findings) const;
+  // Whether the call's examples were padded, as none were in any experiment.
+  bool is_first_with_padding(const provenance::Findings& findings) const;
 
   void cover_exits(const provenance::Findings& findings);
   void cover_sizes(const provenance::Findings& findings);

@@ -34,7 +34,9 @@ std::string list_of(const Causes& causes) {
         "the rest of its batch, so clipping would not bound its effect. Give one loss per given "
         "index, from that example alone. Look for a mean or maximum over the batch (even detached, "
         "or in preprocessing), BatchNorm (use GroupNorm), a contrastive loss, a division by the "
-        "batch's size or label count, padding without a mask, or time along the wrong dimension.";
+        "batch's size or label count, padding without a mask, or time along the wrong dimension. "
+        "With padding on the left, give language_model_loss the attention_mask, and the model "
+        "position_ids.";
   }
   if (causes.ignores_indices) {
     list +=

@@ -15,8 +15,8 @@ struct Causes {
   bool mixing = false;
   std::string mixing_at;
   bool ignores_indices = false;
-  // One of those two came with data leaving torch as it had not before.
-  bool behind_new_exit = false;
+  // One of those two came with the first padding, or with data leaving torch as it had not before.
+  bool came_with_novelty = false;
   std::string earlier_data;
   std::string other_records;
   std::string running_statistics;

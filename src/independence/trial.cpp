@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "src/compat/autograd.h"
+#include "src/model/random_state.h"
 
 namespace shoal::independence {
 namespace {

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "privacy/base/require.h"
+#include "privacy/random/keys.h"
 #include "shoal/privacy/errors.h"
 #include "src/mechanism/run.h"
 
@@ -26,6 +27,8 @@ enum StepWord : std::size_t {
   kVoidsWord,
   kStopWord,
   kIndependenceWord,
+  kRefusedWord,
+  kOutsideUpdatesWord,
 };
 
 bool any_rank_says(const Meeting& meeting, StepWord word) {
@@ -71,6 +74,26 @@ Run& OpenStep::run() const {
   return *run_;
 }
 
+void OpenStep::reshape(std::int64_t size, const at::TensorOptions& type, double sensitivity) {
+  Run& run = this->run();
+  if (batches_) {
+    throw std::logic_error("the sum cannot be reshaped once the batch is drawn");
+  }
+  if (size != run.size_ || !type.type_equal(run.sum_options_)) {
+    run.size_ = size;
+    run.sum_options_ = type;
+    run.last_release_.reset();
+  }
+  sensitivity_ = sensitivity;
+  words_[kSensitivityWord] = std::bit_cast<std::int64_t>(sensitivity);
+}
+
+Key OpenStep::key_for_own_draws() const {
+  const Run& run = this->run();
+  return derive_key(derive_key(*run.key_, "own draws", run.steps_taken_), "rank",
+                    run.world().rank());
+}
+
 const std::vector<at::Tensor>& OpenStep::batches() {
   Run& run = this->run();
   if (!batches_) {
@@ -103,6 +126,7 @@ void OpenStep::compare_weights(const model::Parameters& parameters) {
   words_[kChecksumWord] = run().steps_taken() % kStepsBetweenReplicaChecks == 0
                               ? full_checksum(parameters.all())
                               : quick_checksum(model::parameters_of(parameters.slots()));
+  words_[kChecksumWord] ^= parameters.fingerprint();
 }
 
 void OpenStep::set_independence(Independence level) {
@@ -131,6 +155,11 @@ void OpenStep::void_earlier_steps() {
     words_[kVoidsWord] = 1;
     run().void_guarantee();
   }
+}
+
+void OpenStep::refuse() {
+  run();
+  words_[kRefusedWord] = 1;
 }
 
 Release OpenStep::release() && {
@@ -183,10 +212,17 @@ void OpenStep::abandon() noexcept {
 Meeting OpenStep::meet(Run& run, std::exception_ptr failure) {
   // Read last, so that a request made during this step ends the run after it.
   words_[kStopWord] = run.stop_requested_;
+  words_[kOutsideUpdatesWord] = run.record_.info.outside_updates;
   Meeting meeting = run.communicator_.meet("step", words_, std::move(failure));
   run.stop_agreed_ = run.stop_agreed_ || any_rank_says(meeting, kStopWord);
   if (any_rank_says(meeting, kChargedWord)) {
     run.record_.charged = run.steps_taken_ + 1;
+  }
+  if (any_rank_says(meeting, kRefusedWord) && run.steps_taken_ == 0) {
+    run.give_back_first_step();
+  }
+  if (any_rank_says(meeting, kOutsideUpdatesWord)) {
+    run.record_outside_updates();
   }
   if (any_rank_says(meeting, kVoidsWord)) {
     run.void_guarantee();
@@ -206,7 +242,7 @@ void OpenStep::require_one_mechanism(const Run& run, const Meeting& meeting) con
   if (weights_ != nullptr && !meeting.ranks_unlike_first(kChecksumWord).empty()) {
     require_same_weights(weights_->all(), run.world());
   }
-  require_same(kChecksumWord, "the model");
+  require_same(kChecksumWord, "the model, or which of its parameters are frozen,");
 
   std::vector<Tally> tallies;
   tallies.reserve(meeting.words.size());

@@ -40,6 +40,11 @@ class OpenStep {
   // Abandons the step, if it is still open.
   ~OpenStep();
 
+  // For a sum that is no longer what the run began with. Call it before batches().
+  void reshape(std::int64_t size, const at::TensorOptions& type, double sensitivity);
+  // For this rank's own random draws in this step. It tells nothing of the batch or the noise.
+  Key key_for_own_draws() const;
+
   // Charges the step, draws its batch, and cuts this rank's share into physical batches. Whatever
   // is refused before the first call costs nothing.
   const std::vector<at::Tensor>& batches();
@@ -54,6 +59,9 @@ class OpenStep {
   void set_independence(Independence level);
   // Voids the guarantee of the steps before this one, on all ranks. Abandon this one next.
   void void_earlier_steps();
+  // Says that the step was refused. If it is the run's first, its charge is given back, as the
+  // run has then released nothing at all. Abandon it next.
+  void refuse();
 
   // Sums over the ranks, adds noise and divides by the plan's batch size. Throws on all ranks, and
   // releases nothing, if one has abandoned the step or has not counted exactly its share.

@@ -97,6 +97,25 @@ void Run::void_guarantee() {
   }
 }
 
+void Run::record_outside_updates() {
+  record_.info.outside_updates = true;
+  try {
+    if (writer_) {
+      writer_->record_outside_updates();
+    }
+  } catch (const FileError& error) {
+    warn(text("The ledger does not yet say that weights were trained without noise: ",
+              error.what()));
+  }
+}
+
+void Run::give_back_first_step() {
+  record_.charged = 0;
+  if (writer_) {
+    writer_->give_back_first_step();
+  }
+}
+
 ResumePoint Run::resume_point() {
   return {writer_.value().position(), source_->order_seed()};
 }
@@ -124,6 +143,7 @@ void Run::resume(const ResumePoint& point, bool assume_no_lost_steps) {
   steps_taken_ = record_.charged = position.steps;
   record_.info.secure = position.secure;
   record_.info.independence = position.independence;
+  record_.info.outside_updates = position.outside_updates;
   record_.assumed_no_lost_steps = position.assumed_no_lost_steps;
   record_.void_reason = position.void_reason;
   // A request that stopped this engine's earlier steps is done with. One made at start-up stands.

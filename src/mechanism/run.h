@@ -74,6 +74,11 @@ class Run {
   void close();
   // For steps that were released though their records may have affected one another.
   void void_guarantee();
+  // For weights that were trained between steps, without noise. Not collective: the other ranks,
+  // and through rank 0 the ledger, hear of it in the next step.
+  void record_outside_updates();
+  bool has_outside_updates() const { return record_.info.outside_updates; }
+  bool is_idle() const { return !stepping_ && record_.open; }
   // Keeps steps, saving and loading out for as long as the result lives.
   [[nodiscard]] auto keep_busy() {
     require_idle();
@@ -96,6 +101,7 @@ class Run {
   friend class OpenStep;
 
   void use_key(const Key& key, const std::optional<OrderSeed>& order_seed);
+  void give_back_first_step();
   // Zeros for the sum, padded to one equal slice for each rank.
   at::Tensor take_empty_buffer();
 

@@ -3,6 +3,10 @@
 #include <torch/nn/module.h>
 #include <torch/nn/modules/batchnorm.h>
 
+#include <unordered_set>
+
+#include "src/compat/tensors.h"
+
 namespace shoal {
 namespace {
 
@@ -24,6 +28,21 @@ std::vector<std::string> batch_coupled_layers_of(const torch::nn::Module& root) 
   return names;
 }
 
+std::vector<std::string> trainable_besides(const NamedTensors& known,
+                                           const torch::nn::Module& module) {
+  std::unordered_set<const void*> identities;
+  for (const auto& [name, parameter] : known) {
+    identities.insert(compat::identity_of(parameter));
+  }
+  std::vector<std::string> names;
+  for (const auto& parameter : module.named_parameters()) {
+    if (parameter->requires_grad() && !identities.contains(compat::identity_of(*parameter))) {
+      names.push_back(parameter.key());
+    }
+  }
+  return names;
+}
+
 }  // namespace
 
 Model::Model(NamedTensors named_parameters) : parameters(std::move(named_parameters)) {}
@@ -34,6 +53,7 @@ Model::Model(const torch::OrderedDict<std::string, at::Tensor>& named_parameters
 Model::Model(torch::nn::Module& module) : Model(module.named_parameters()) {
   buffers = [&module] { return module.named_buffers().pairs(); };
   batch_coupled_layers = [&module] { return batch_coupled_layers_of(module); };
+  new_parameters = [&module, known = parameters] { return trainable_besides(known, module); };
 }
 
 }  // namespace shoal

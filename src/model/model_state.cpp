@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
-#include <mutex>
 
 #include "src/model/bitwise.h"
 
@@ -95,26 +94,6 @@ void ModelState::compare_parameter_sums(const std::vector<at::Tensor>& earlier) 
     comparisons.add(parameters_[i].first, now[i], earlier[i]);
   }
   changed_parameters_.merge(comparisons.differing());
-}
-
-std::function<void()> save_random_state(const Model& model, at::Device device) {
-  std::vector<std::pair<at::Generator, at::Tensor>> states;
-  const auto save = [&](at::Device of) {
-    at::Generator generator = at::globalContext().defaultGenerator(of);
-    const std::scoped_lock lock(generator.mutex());
-    states.emplace_back(generator, generator.get_state());
-  };
-  save(at::kCPU);
-  if (!device.is_cpu()) {
-    save(device);
-  }
-  return [states, restore_host = model.save_host_state()]() mutable {
-    for (auto& [generator, state] : states) {
-      const std::scoped_lock lock(generator.mutex());
-      generator.set_state(state);
-    }
-    restore_host();
-  };
 }
 
 }  // namespace shoal::model

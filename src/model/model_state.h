@@ -71,7 +71,4 @@ class ModelState {
   std::set<std::string> data_in_other_state_;
 };
 
-// Saves the random generators of LibTorch and of the host language. The result restores them.
-std::function<void()> save_random_state(const Model& model, at::Device device);
-
 }  // namespace shoal::model

@@ -8,8 +8,35 @@
 #include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 #include "src/compat/tensors.h"
+#include "src/model/outside_updates.h"
 
 namespace shoal::model {
+namespace {
+
+Slots slots_for(const NamedTensors& parameters) {
+  Slots slots;
+  std::int64_t size = 0;
+  std::unordered_set<const void*> seen;
+  for (const auto& [name, parameter] : parameters) {
+    if (!parameter.requires_grad() || !seen.insert(compat::identity_of(parameter)).second) {
+      continue;
+    }
+    detail::require(
+        parameter.is_leaf() && parameter.is_floating_point() && parameter.layout() == at::kStrided,
+        "Parameter '", name,
+        "' must be a dense leaf tensor of real numbers. Convert it or freeze it.");
+    detail::require(slots.empty() || parameter.device() == slots[0].parameter.device(),
+                    "Parameter '", name, "' is on ", parameter.device(),
+                    ", unlike those before it. Move all trainable parameters to one device.");
+    slots.push_back({name, parameter, size});
+    size += parameter.numel();
+  }
+  detail::require(size > 0,
+                  "The model has no trainable parameter. Set requires_grad on at least one.");
+  return slots;
+}
+
+}  // namespace
 
 std::vector<at::Tensor> parameters_of(const Slots& slots) {
   std::vector<at::Tensor> parameters;
@@ -23,23 +50,8 @@ std::vector<at::Tensor> parameters_of(const Slots& slots) {
 Parameters::Parameters(NamedTensors named) : all_(std::move(named)) {
   // LibTorch lists a bias that was turned off as an undefined tensor.
   std::erase_if(all_, [](const auto& entry) { return !entry.second.defined(); });
-  std::unordered_set<const void*> seen;
-  for (const auto& [name, parameter] : all_) {
-    trainable_.push_back(parameter.requires_grad());
-    if (!parameter.requires_grad() || !seen.insert(compat::identity_of(parameter)).second) {
-      continue;
-    }
-    detail::require(
-        parameter.is_leaf() && parameter.is_floating_point() && parameter.layout() == at::kStrided,
-        "Parameter '", name,
-        "' must be a dense leaf tensor of real numbers. Convert it or freeze it.");
-    detail::require(slots_.empty() || parameter.device() == slots_[0].parameter.device(),
-                    "Parameter '", name, "' is on ", parameter.device(),
-                    ", unlike those before it. Move all trainable parameters to one device.");
-    slots_.push_back({name, parameter, size()});
-  }
-  detail::require(size() > 0,
-                  "The model has no trainable parameter. Set requires_grad on at least one.");
+  slots_ = slots_for(all_);
+  after_calls_ = trainable_ = trainable_now();
 }
 
 std::int64_t Parameters::size() const {
@@ -52,15 +64,39 @@ at::TensorOptions Parameters::sum_options() const {
   return at::device(slots_[0].parameter.device()).dtype(any_double ? at::kDouble : at::kFloat);
 }
 
-void Parameters::require_same_trainable() const {
+std::int64_t Parameters::fingerprint() const {
+  return static_cast<std::int64_t>(std::hash<std::vector<bool>>()(trainable_));
+}
+
+std::vector<bool> Parameters::trainable_now() const {
+  std::vector<bool> trainable;
+  trainable.reserve(all_.size());
+  for (const auto& [name, parameter] : all_) {
+    trainable.push_back(parameter.requires_grad());
+  }
+  return trainable;
+}
+
+bool Parameters::update() {
+  const std::vector<bool> now = trainable_now();
   for (std::size_t i = 0; i < all_.size(); ++i) {
-    const auto& [name, parameter] = all_[i];
-    if (parameter.requires_grad() != trainable_[i]) {
-      throw PrivacyError("Parameter '" + name + "' was " + (trainable_[i] ? "frozen" : "unfrozen") +
-                         " after the engine was made. Set requires_grad before making the engine; "
-                         "to hold a parameter still for a while, set its learning rate to 0.");
+    if (now[i] != trainable_[i] && after_calls_[i] != trainable_[i]) {
+      throw PrivacyError("Parameter '" + all_[i].first + "' was " +
+                         (now[i] ? "unfrozen" : "frozen") +
+                         " by the loss function, whose choice may depend on the data. Set its "
+                         "requires_grad back, and change it only between steps.");
     }
   }
+  const bool has_changed = now != trainable_;
+  if (has_changed) {
+    slots_ = slots_for(all_);
+  }
+  after_calls_ = trainable_ = now;
+  return has_changed;
+}
+
+void Parameters::note_what_the_calls_froze() {
+  after_calls_ = trainable_now();
 }
 
 void Parameters::assign_gradients(const at::Tensor& noisy_mean) const {
@@ -71,6 +107,7 @@ void Parameters::assign_gradients(const at::Tensor& noisy_mean) const {
     const bool fits = parameter.is_contiguous() && parameter.dtype() == view.dtype() &&
                       parameter.device() == view.device();
     parameter.mutable_grad() = fits ? view : at::empty_like(parameter).copy_(view);
+    mark_as_released(parameter.grad());
   }
 }
 

@@ -32,21 +32,30 @@ class Parameters {
 
   // Frozen ones too, and a tied one under each of its names.
   const NamedTensors& all() const { return all_; }
-  // Those that were trainable at construction, each once.
+  // Those that were trainable at the last update(), each once.
   const Slots& slots() const { return slots_; }
   // The number of values in all slots.
   std::int64_t size() const;
   // The flat sum's device and type: float32, or float64 if any parameter is.
   at::TensorOptions sum_options() const;
 
-  // Throws PrivacyError if a parameter was frozen or unfrozen since construction.
-  void require_same_trainable() const;
+  // Equal on two ranks if they train the same parameters.
+  std::int64_t fingerprint() const;
+
+  // Follows any freezing or unfreezing since the last call, and says whether there was any. Throws
+  // PrivacyError if the loss function did it, since its choice may depend on the data.
+  bool update();
+  // Call it once a step's calls of the loss function are over.
+  void note_what_the_calls_froze();
   // Each `.grad` is a view of `noisy_mean`, unless its parameter has another type or memory format.
   void assign_gradients(const at::Tensor& noisy_mean) const;
 
  private:
+  std::vector<bool> trainable_now() const;
+
   NamedTensors all_;
   std::vector<bool> trainable_;
+  std::vector<bool> after_calls_;
   Slots slots_;
 };
 

@@ -39,6 +39,7 @@ struct Findings {
   // It may be the coin that led there.
   std::map<std::string, double> coins;
   bool drew_integers = false;
+  bool scaled_losses = false;
 };
 
 // Follows the records of one call through every operator, with or without a gradient. An operator
@@ -51,6 +52,7 @@ class Tracker final : public compat::Interceptor {
     std::int64_t records = 0;
     // The line of the user's code that is running, if that can be known.
     std::function<std::string()> current_line = [] { return std::string(); };
+    std::function<bool()> is_in_gradient_scaler = [] { return false; };
     // Whether this is the model's own memory, and so no dataset.
     std::function<bool(const at::Tensor&)> is_in_model = [](const at::Tensor&) { return false; };
     // Called with each tensor that an operator is about to write to.

@@ -58,6 +58,10 @@ Tracker::Visit::Visit(Tracker& tracker, compat::OperatorCall& call)
 
 void Tracker::Visit::run() {
   const auto arguments = call_.arguments();
+  // Unpickling makes a tensor so, of bytes that no operator has seen.
+  if (op_.name == "set_" && arguments.size() > 1 && arguments[1].isStorage()) {
+    tracker_.note_values_left(tracker_.place_of("a tensor made of a storage"));
+  }
   if (any_tensor(arguments, compat::is_wrapper)) {
     call_.run();
     return;
@@ -78,6 +82,9 @@ void Tracker::Visit::run_through() {
   if (tracker_.depth_ == 0 && op_.name == "resolve_conj" &&
       holds_data(call_.arguments()[0].toTensor())) {
     tracker_.note_values_left(tracker_.place_of("numpy() or tolist()"));
+  }
+  if (op_.name == "tensor_split" && any_tensor(call_.arguments().subspan(1), holds_data)) {
+    tracker_.note_values_left(tracker_.place_of("the positions of tensor_split"));
   }
   if (is_one_of(op_.name, {"batch_norm", "instance_norm"})) {
     note_running_statistics();
@@ -105,6 +112,11 @@ void Tracker::Visit::run_view() {
   const at::Tensor source = op_.name == "slice" ? arguments[0].toTensor() : at::Tensor();
   const auto shadow = source.defined() ? find_shadow(source) : nullptr;
   call_.run_as_one();
+  // torch.tensor() fills an empty tensor itself, and then announces it so.
+  if (const auto fresh =
+          op_.name == "lift_fresh" ? find_shadow(call_.results()[0].toTensor()) : nullptr) {
+    fresh->unwritten = false;
+  }
   if (!shadow || !shadow->ragged || shadow->call != tracker_.call_) {
     return;
   }
@@ -144,6 +156,9 @@ void Tracker::Visit::run_by_rule() {
   if (is_private) {
     note_what_leaves();
   }
+  if (op_.name == "mul") {
+    note_loss_scaling();
+  }
   const bool is_empty = op_.name.starts_with("empty") || op_.name.starts_with("new_empty");
   const std::vector<at::Tensor> outputs = changed_tensors();
   for (std::size_t number = 0; number < outputs.size(); ++number) {
@@ -167,6 +182,9 @@ void Tracker::Visit::read_inputs() {
     const bool is_unread = argument.is_output ||
                            (i == 0 && rule_ != nullptr &&
                             (rule_->ignores_self || (rule_->overwrites_self && argument.written)));
+    const c10::IValue* beta = i == 0 ? call_.argument("beta") : nullptr;
+    const bool is_times_zero = beta != nullptr && op_.name.find("add") != std::string::npos &&
+                               beta->isScalar() && beta->toScalar().equal(0);
     if (is_unread) {
       continue;
     }
@@ -179,7 +197,7 @@ void Tracker::Visit::read_inputs() {
     for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
       const auto shadow = find_shadow(tensor);
       if (shadow && shadow->unwritten && shadow->call == tracker_.call_ && !argument.written &&
-          tensor.numel() != 0) {
+          !is_times_zero && tensor.numel() != 0) {
         shadow->unwritten = false;
         tracker_.note_values_left(tracker_.place_of("a kernel outside torch's dispatcher"));
       }
@@ -269,6 +287,15 @@ void Tracker::Visit::note_draw() {
   }
 }
 
+void Tracker::Visit::note_loss_scaling() {
+  const bool is_by_one_float = inputs_.size() == 2 && inputs_[0].tensor.requires_grad() &&
+                               inputs_[1].tensor.dim() == 0 &&
+                               inputs_[1].tensor.scalar_type() == at::kFloat;
+  if (is_by_one_float && tracker_.options_.is_in_gradient_scaler()) {
+    tracker_.findings_.scaled_losses = true;
+  }
+}
+
 bool Tracker::Visit::picks_by_value() const {
   return is_one_of(op_.name, {"nonzero", "masked_select"}) ||
          (op_.name == "index" && std::ranges::any_of(inputs_, [](const Input& input) {
@@ -281,6 +308,9 @@ void Tracker::Visit::note_what_leaves() {
   if (picks_by_value() || op_.name == "repeat_interleave" ||
       op_.name.find("unique") != std::string::npos) {
     tracker_.note_exit(tracker_.place_of("the size of " + op_.name));
+  }
+  if (op_.name == "one_hot" && arguments_[1].toInt() < 0) {
+    tracker_.note_values_left(tracker_.place_of("one_hot without num_classes"));
   }
   for (const c10::IValue& result : call_.results()) {
     if (result.isBool()) {

@@ -22,6 +22,7 @@ class Tracker::Visit {
   std::vector<at::Tensor> changed_tensors() const;
   Tags tags_of_output(const at::Tensor& output, std::size_t number);
   void note_draw();
+  void note_loss_scaling();
   void note_running_statistics();
   void note_what_leaves();
   bool picks_by_value() const;

@@ -18,6 +18,7 @@ from shoal import _state
 from shoal._loading import Source, on_fetched_batches
 from shoal._model import Model, ModelView
 from shoal._optimizer import OptimizerView
+from shoal._outside_updates import OptimizerWatch
 from shoal._privacy import Key, Plan, Report
 from shoal._signals import HeldSignals
 from shoal._steps import Steps
@@ -96,6 +97,7 @@ class Engine:
             adaptive=adaptive,
             require=require,
         )
+        self._optimizer_watch = OptimizerWatch(self._native, self._busy)
         # Python need not destroy objects at exit, and the ledger gives unused steps back on close.
         weakref.finalize(self, self._native.close)
 
@@ -165,6 +167,14 @@ class Engine:
     def request_stop(self) -> None:
         """Makes `done` true, after the same step on all ranks. Safe in a signal handler."""
         self._native.request_stop()
+
+    def public_updates(self) -> AbstractContextManager[None]:
+        """A block in which you train the model yourself, on public data only.
+
+        Anywhere else, an optimizer that steps on your own gradients gives a PrivacyWarning, and
+        the report and the ledger say that epsilon does not cover it.
+        """
+        return self._optimizer_watch.public_updates()
 
     def save(
         self, path: str | os.PathLike[str], extra: object = None, *, trainable_only: bool = False

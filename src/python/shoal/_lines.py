@@ -1,4 +1,4 @@
-"""Finds the line of the user's code that is running, for a message."""
+"""Finds out which code is running."""
 
 from __future__ import annotations
 
@@ -26,3 +26,12 @@ def current_line() -> str:
                 break
         frame = frame.f_back
     return ", called from ".join(places)
+
+
+def is_in_gradient_scaler() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_MACHINERY):
+        if frame.f_code is torch.GradScaler.scale.__code__:
+            return True
+        frame = frame.f_back
+    return False

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from shoal._errors import PrivacyError
-from shoal._lines import current_line
+from shoal._lines import current_line, is_in_gradient_scaler
 from shoal._nested import leaves
 
 NamedTensors: TypeAlias = list[tuple[str, Tensor]]
@@ -27,21 +27,29 @@ class ModelView:
     """The members of C++'s shoal::Model."""
 
     def __init__(self, model: Model) -> None:
-        self._layers: list[tuple[str, nn.Module]] = []
         self._persistent_only = False
+        layers: list[tuple[str, nn.Module]] = []
         if isinstance(model, nn.Module):
             # torch.compile's wrapper would put its own prefix on every name in a checkpoint.
             module: nn.Module = getattr(model, "_orig_mod", model)
-            self._layers = list(module.named_modules(remove_duplicate=False))
-            _refuse_reducing_wrappers(self._layers)
+            layers = list(module.named_modules(remove_duplicate=False))
             model = module.named_parameters(remove_duplicate=False)
         self._parameters = _named_tensors(model)
         self._known = {id(parameter) for _, parameter in self._parameters}
+        self._watch(layers)
+
+    def _watch(self, layers: list[tuple[str, nn.Module]]) -> None:
+        _refuse_reducing_wrappers(layers)
+        self._layers = layers
+        self._children = self._children_now()
         self._with_extra_state = [
             (prefix, layer)
             for prefix, layer in self._layers
             if type(layer).get_extra_state is not nn.Module.get_extra_state
         ]
+
+    def _children_now(self) -> list[int]:
+        return [id(child) for _, layer in self._layers for child in layer._modules.values()]
 
     def parameters(self) -> NamedTensors:
         return self._parameters
@@ -56,14 +64,22 @@ class ModelView:
             and not (self._persistent_only and name in layer._non_persistent_buffers_set)
         ]
 
-    def other_state(self) -> NamedTensors:
-        """Parameters that the model has made since the engine was, and its layers' extra state."""
-        state: NamedTensors = [
+    def new_parameters(self) -> list[str]:
+        if self._children != self._children_now():
+            self._watch(list(self._layers[0][1].named_modules(remove_duplicate=False)))
+        return [name for name, parameter in self._unknown_parameters() if parameter.requires_grad]
+
+    def _unknown_parameters(self) -> NamedTensors:
+        return [
             (f"{prefix}.{name}" if prefix else name, parameter)
             for prefix, layer in self._layers
             for name, parameter in layer._parameters.items()
             if parameter is not None and id(parameter) not in self._known
         ]
+
+    def other_state(self) -> NamedTensors:
+        """Parameters that the model has made since the engine was, and its layers' extra state."""
+        state = self._unknown_parameters()
         for prefix, layer in self._with_extra_state:
             name = f"{prefix}._extra_state" if prefix else "_extra_state"
             state += [
@@ -77,6 +93,9 @@ class ModelView:
 
     def current_line(self) -> str:
         return current_line()
+
+    def is_in_gradient_scaler(self) -> bool:
+        return is_in_gradient_scaler()
 
     def as_in_state_dict(self, work: Callable[[], Result]) -> Result:
         """Hides from `work` the buffers that state_dict() leaves out, as a checkpoint does."""
@@ -101,6 +120,12 @@ class ModelView:
             numpy.random.set_state(numpy_state)
 
         return restore
+
+    def seed_host_state(self, seed: list[int]) -> None:
+        # From the same words, the two would give the same numbers.
+        half = len(seed) // 2
+        random.seed(sum(word << 32 * place for place, word in enumerate(seed[:half])))
+        numpy.random.seed(seed[half:])
 
 
 def view_of(model: Model | ModelView) -> ModelView:

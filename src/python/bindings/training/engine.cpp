@@ -123,6 +123,8 @@ void bind_engine(py::module_& module) {
             return without_gil([&] { return self.check(function); });
           },
           "loss_fn"_a)
+      .def("notice_update", &Engine::notice_update, "parameters"_a)
+      .def("declare_public_updates", &Engine::declare_public_updates)
       .def("report", &Engine::report, ReleaseGil())
       .def("physical_batches", &Engine::physical_batches, "step"_a, ReleaseGil())
       .def("close", &Engine::close, ReleaseGil())

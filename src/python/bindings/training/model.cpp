@@ -40,6 +40,11 @@ Model model_of(const py::object& model) {
   result.other_state = [view] { return view.call<NamedTensors>("other_state"); };
   result.is_cache = [view](const std::string& name) { return view.call<bool>("is_cache", name); };
   result.current_line = [view] { return view.call<std::string>("current_line"); };
+  result.is_in_gradient_scaler = [view] { return view.call<bool>("is_in_gradient_scaler"); };
+  result.new_parameters = [view] { return view.call<std::vector<std::string>>("new_parameters"); };
+  result.seed_host_state = [view](const std::vector<std::uint32_t>& seed) {
+    view.call("seed_host_state", seed);
+  };
   result.save_host_state = [view]() -> std::function<void()> {
     const py::gil_scoped_acquire gil;
     return
