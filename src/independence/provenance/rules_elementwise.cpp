@@ -40,7 +40,7 @@ void add_elementwise_rules(RuleTable& table) {
       "dequantize", "fake_quantize_per_tensor_affine_cachemask",
       // Arithmetic and choices
       "abs", "angle", "copysign", "floor_divide", "heaviside", "isnan", "masked_fill", "rsub", "sgn",
-      "tril", "triu", "where", "eq", "ne", "lt", "le", "gt", "ge", "nan_to_num", "clamp",
+      "tril", "triu", "eq", "ne", "lt", "le", "gt", "ge", "nan_to_num", "clamp",
       "__lshift__", "__rshift__", "__ilshift__", "__irshift__",
       // Activations
       "celu", "elu", "gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
@@ -63,6 +63,8 @@ void add_elementwise_rules(RuleTable& table) {
              "zeros_like", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros"},
             {.tags = elementwise, .ignores_self = true});
   // clang-format on
+  // With a condition alone, it is nonzero.
+  table.add({"where"}, {.tags = elementwise, .only_if_primitive = true});
   table.add({"bucketize", "searchsorted"}, looked_up({"self"}));
   table.add({"isin"}, looked_up({"elements"}));
 }
