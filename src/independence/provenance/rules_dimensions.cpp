@@ -128,7 +128,7 @@ void add_dimension_rules(RuleTable& table) {
   // clang-format off
   table.add({
       "all", "amax", "amin", "aminmax", "any", "argmax", "argmin", "count_nonzero", "kthvalue",
-      "linalg_vector_norm", "logsumexp", "max", "mean", "median", "min", "mode", "nanmedian",
+      "linalg_vector_norm", "logsumexp", "mean", "median", "mode", "nanmedian",
       "nansum", "norm", "prod", "std", "std_mean", "sum", "var", "var_mean",
       "cummax", "cummin", "cumprod", "cumsum", "logcumsumexp", "flip", "roll", "sort", "topk",
       "glu", "_softmax", "_log_softmax", "_safe_softmax", "_fft_c2c", "_fft_c2r", "_fft_r2c",
@@ -136,6 +136,8 @@ void add_dimension_rules(RuleTable& table) {
       "_softmax_backward_data", "_log_softmax_backward_data", "slice_backward"},
       {along_named_dims});
   // clang-format on
+  // Of two tensors, they are maximum and minimum.
+  table.add({"max", "min"}, {.tags = along_named_dims, .only_if_primitive = true});
   table.add({"cat"}, {concatenated});
   table.add({"stack"}, {stacked});
   table.add({"repeat"}, {repeated});
