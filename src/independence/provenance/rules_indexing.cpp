@@ -257,8 +257,18 @@ Tags mask_scattered(const Operands& operands) {
   const at::IntArrayRef sizes = operands.output.sizes();
   const at::Tensor places = places_in(sizes).masked_select(mask.tensor.to(at::kCPU, at::kBool));
   const at::Tensor from = places_in(source.tags.sizes()).expand(source.tensor.sizes()).flatten();
+  Tags taken = tags_at(source.tags, from.narrow(0, 0, places.numel()));
+  // Which public value a place takes depends on how many places came before it.
+  const bool is_constant =
+      std::ranges::all_of(source.tensor.strides(), [](std::int64_t stride) { return stride == 0; });
+  if (!is_constant && mask.tags.has_several_records()) {
+    const Tag whole_mask = mask.tags.joined(operands.join);
+    for (Tag& tag : taken.values()) {
+      tag = tag.is_private() ? tag : whole_mask;
+    }
+  }
   return joined_at(joined(operands.first().tags, mask.tags, operands.join).expanded(sizes), places,
-                   tags_at(source.tags, from.narrow(0, 0, places.numel())), operands.join);
+                   taken, operands.join);
 }
 
 // The indices 0, 1, ..., each as often as its count says.
