@@ -189,7 +189,11 @@ Tags written_by_index(const Operands& operands) {
   const Tags values = last.name.starts_with("ind") ? Tags() : last.tags;
   // x[mask] = value, which may be large, needs no places.
   const Input& index = operands.inputs[1];
-  if (values.is_uniform() && index.name == "indices" && is_mask(index.tensor) &&
+  // The value then joins every row, which would mix if it were of one record among several.
+  const bool would_mix =
+      values.values()[0].is_private() &&
+      (index.tags.has_several_records() || operands.first().tags.has_several_records());
+  if (values.is_uniform() && !would_mix && index.name == "indices" && is_mask(index.tensor) &&
       operands.argument("indices").toListRef().size() == 1) {
     return joined(joined(operands.first().tags, values.values()[0], operands.join),
                   index.tags.leading_in(operands.output.dim()), operands.join);
