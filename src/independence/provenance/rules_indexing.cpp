@@ -143,12 +143,18 @@ bool is_mask(const at::Tensor& index) {
   return index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
 }
 
+std::int64_t indexed_dim(const Operands& operands) {
+  const Shape dims = operands.dims();
+  TORCH_CHECK(!dims.empty());
+  return dims.front();
+}
+
 // By the argument `indices`, a list, or else by the vector `index` along `dim`.
 Picking picking_of(const Operands& operands) {
   Picking picking(operands.first());
   if (const Input* index = operands.find("index")) {
     const Input vector{index->name, index->tensor.reshape({-1}), index->tags.with_rank(1)};
-    picking.add(operands.dims().at(0), vector, operands.join);
+    picking.add(indexed_dim(operands), vector, operands.join);
     return picking;
   }
   const Input* index = operands.find("indices");
@@ -213,7 +219,7 @@ Tags cut_to(const Tags& tags, const at::Tensor& index) {
 Tags gathered(const Operands& operands) {
   const Input& source = operands.first();
   const Input& index = *operands.find("index");
-  const std::int64_t dim = operands.dims().at(0);
+  const std::int64_t dim = indexed_dim(operands);
   if (!source.tags.varies_along(dim)) {
     const bool fits = source.tags.broadcasts_to(index.tensor.sizes());
     return joined(fits ? source.tags : cut_to(source.tags, index.tensor), index.tags,
@@ -227,7 +233,7 @@ Tags gathered(const Operands& operands) {
 Tags scattered(const Operands& operands) {
   const Input& target = operands.first();
   const Input& index = *operands.find("index");
-  const std::int64_t dim = operands.dims().at(0);
+  const std::int64_t dim = indexed_dim(operands);
   const Input* source = operands.find("src");
   const Tags written =
       joined(index.tags, source ? cut_to(source->tags, index.tensor) : Tags(), operands.join);
