@@ -30,7 +30,11 @@ Tags by_leading_dims(const Operands& operands, std::int64_t kept) {
   Tags tags;
   for (const Input& input : operands.inputs) {
     Tags rows = input.tags;
-    if (std::ranges::find(kBatchedArguments, input.name) == kBatchedArguments.end()) {
+    // A mask of type 0 is [queries, keys], for all rows.
+    const c10::IValue& mask_type = operands.argument("mask_type");
+    const bool is_shared_mask = input.name == "mask" && mask_type.isInt() && mask_type.toInt() == 0;
+    if (is_shared_mask ||
+        std::ranges::find(kBatchedArguments, input.name) == kBatchedArguments.end()) {
       rows = rows.joined(operands.join);
     } else if (input.name.starts_with("attn_")) {
       rows = rows.with_rank(operands.find("query")->tags.rank());
@@ -143,7 +147,11 @@ Tags connectionist_loss(const Operands& operands) {
   TORCH_CHECK(operands.output.dim() == 1 && operands.first().tags.rank() == 3);
   Tags tags = per_index(operands.first().tags, 1, operands.join);
   for (const Input& input : operands.inputs.subspan(1)) {
-    const bool by_example = input.tags.rank() == (input.name == "targets" ? 2 : 1);
+    // Where an example's targets start, end to end, depends on the lengths before it.
+    const bool places_targets =
+        input.name == "target_lengths" && operands.inputs[1].tags.rank() == 1;
+    const bool by_example =
+        !places_targets && input.tags.rank() == (input.name == "targets" ? 2 : 1);
     tags = joined(
         tags,
         by_example ? per_index(input.tags, 0, operands.join) : input.tags.joined(operands.join),
