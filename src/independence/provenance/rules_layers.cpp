@@ -1,5 +1,7 @@
 // Products, and operators that treat some dimensions as a batch and work on all the others.
 
+#include <ATen/core/Reduction.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -29,6 +31,10 @@ Tags by_leading_dims(const Operands& operands, std::int64_t kept) {
   }
   Tags tags;
   for (const Input& input : operands.inputs) {
+    // The gradient of a class loss is divided by it only for a mean.
+    if (input.name == "total_weight" && reduction.toInt() != at::Reduction::Mean) {
+      continue;
+    }
     Tags rows = input.tags;
     // A mask of type 0 is [queries, keys], for all rows.
     const c10::IValue& mask_type = operands.argument("mask_type");
