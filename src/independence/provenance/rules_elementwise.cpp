@@ -5,17 +5,27 @@
 namespace shoal::provenance {
 namespace {
 
-// Each element of one input is looked up in all of the others.
-Rule looked_up(std::initializer_list<std::string_view> names) {
-  return {[names = std::vector(names)](const Operands& operands) {
-    Tags tags;
-    for (const Input& input : operands.inputs) {
-      const bool is_looked_up = std::ranges::find(names, input.name) != names.end();
-      tags =
-          joined(tags, is_looked_up ? input.tags : input.tags.joined(operands.join), operands.join);
-    }
-    return tags;
-  }};
+// Each element is looked up among all the test elements.
+Tags found_among(const Operands& operands) {
+  Tags tags;
+  for (const Input& input : operands.inputs) {
+    tags =
+        joined(tags, input.name == "elements" ? input.tags : Tags(input.tags.joined(operands.join)),
+               operands.join);
+  }
+  return tags;
+}
+
+// Each element of `self` is looked up along the last dimension of the other inputs.
+Tags searched(const Operands& operands) {
+  Tags tags;
+  for (const Input& input : operands.inputs) {
+    const std::int64_t last = input.tags.rank() - 1;
+    tags =
+        joined(tags, input.name == "self" ? input.tags : input.tags.reduced({last}, operands.join),
+               operands.join);
+  }
+  return tags;
 }
 
 }  // namespace
@@ -65,8 +75,8 @@ void add_elementwise_rules(RuleTable& table) {
   // clang-format on
   // With a condition alone, it is nonzero.
   table.add({"where"}, {.tags = elementwise, .only_if_primitive = true});
-  table.add({"bucketize", "searchsorted"}, looked_up({"self"}));
-  table.add({"isin"}, looked_up({"elements"}));
+  table.add({"bucketize", "searchsorted"}, {searched});
+  table.add({"isin"}, {found_among});
 }
 
 }  // namespace shoal::provenance
