@@ -122,6 +122,16 @@ Tags select_gradient(const Operands& operands) {
       wrapped(operands.argument("dim").toInt(), operands.output.dim()));
 }
 
+// The last dimension becomes a diagonal of two new ones.
+Tags put_on_diagonal(const Operands& operands) {
+  const Tags& tags = operands.first().tags;
+  const std::int64_t last = tags.rank() - 1;
+  const std::int64_t first = wrapped(operands.argument("dim1").toInt(), operands.output.dim());
+  const std::int64_t second = wrapped(operands.argument("dim2").toInt(), operands.output.dim());
+  const Tags rows = tags.reduced({last}, operands.join).squeezed({last});
+  return rows.unsqueezed(std::min(first, second)).unsqueezed(std::max(first, second));
+}
+
 }  // namespace
 
 void add_dimension_rules(RuleTable& table) {
@@ -132,14 +142,15 @@ void add_dimension_rules(RuleTable& table) {
       "nansum", "norm", "prod", "std", "std_mean", "sum", "var", "var_mean",
       "cummax", "cummin", "cumprod", "cumsum", "logcumsumexp", "flip", "roll", "sort", "topk",
       "glu", "_softmax", "_log_softmax", "_safe_softmax", "_fft_c2c", "_fft_c2r", "_fft_r2c",
-      "linalg_cross",
-      "_softmax_backward_data", "_log_softmax_backward_data", "slice_backward"},
+      "linalg_cross", "rot90",
+      "_softmax_backward_data", "_log_softmax_backward_data", "slice_backward", "glu_backward"},
       {along_named_dims});
   // clang-format on
   // Of two tensors, they are maximum and minimum.
   table.add({"max", "min"}, {.tags = along_named_dims, .only_if_primitive = true});
   table.add({"cat"}, {concatenated});
   table.add({"stack"}, {stacked});
+  table.add({"diag_embed"}, {put_on_diagonal});
   table.add({"repeat"}, {repeated});
   table.add({"constant_pad_nd"}, {padded});
   table.add({"slice_scatter"}, {slice_scattered});

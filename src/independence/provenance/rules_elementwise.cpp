@@ -51,7 +51,7 @@ void add_elementwise_rules(RuleTable& table) {
       // Arithmetic and choices
       "abs", "angle", "copysign", "floor_divide", "heaviside", "isnan", "masked_fill", "rsub", "sgn",
       "tril", "triu", "eq", "ne", "lt", "le", "gt", "ge", "nan_to_num", "clamp",
-      "__lshift__", "__rshift__", "__ilshift__", "__irshift__",
+      "__lshift__", "__rshift__", "__ilshift__", "__irshift__", "_add_relu",
       // Activations
       "celu", "elu", "gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
       "log_sigmoid_forward", "mish", "_prelu_kernel", "rrelu_with_noise", "silu", "softplus",
@@ -59,7 +59,10 @@ void add_elementwise_rules(RuleTable& table) {
       // Their gradients, for a loss function that takes one itself
       "elu_backward", "gelu_backward", "hardsigmoid_backward", "hardswish_backward",
       "hardtanh_backward", "leaky_relu_backward", "mish_backward", "native_dropout_backward",
-      "silu_backward", "softplus_backward", "mse_loss_backward",
+      "silu_backward", "softplus_backward", "mse_loss_backward", "hardshrink_backward",
+      "softshrink_backward", "log_sigmoid_backward", "_prelu_kernel_backward", "_dirichlet_grad",
+      "_standard_gamma_grad", "binary_cross_entropy_backward", "huber_loss_backward",
+      "smooth_l1_loss_backward", "soft_margin_loss_backward",
       // Random draws with a parameter for each element
       "binomial", "native_dropout", "poisson", "_standard_gamma",
       // Losses

@@ -190,6 +190,34 @@ Tags embedded(const Operands& operands) {
   return read_by(picking, operands);
 }
 
+// Each bag joins the rows that its stretch of `indices` names. The other results serve the
+// gradient.
+Tags bagged(const Operands& operands) {
+  if (operands.output_number > 0) {
+    return operands.everything();
+  }
+  Join& join = operands.join;
+  const Input& indices = *operands.find("indices");
+  const Input& offsets = *operands.find("offsets");
+  const Input* weights = operands.find("per_sample_weights");
+  TORCH_CHECK(indices.tensor.dim() == 1);
+  const Tags entries = joined(indices.tags, weights != nullptr ? weights->tags : Tags(), join)
+                           .expanded(indices.tensor.sizes());
+  const at::Tensor dense = offsets.tensor.to(at::kCPU, at::kLong).contiguous();
+  const std::int64_t* const starts = dense.const_data_ptr<std::int64_t>();
+  const std::int64_t bags = operands.output.size(0);
+  const std::int64_t count = indices.tensor.numel();
+  Tags::Values values(bags, join(operands.first().tags.joined(join), offsets.tags.joined(join)));
+  for (std::int64_t bag = 0; bag < bags; ++bag) {
+    const std::int64_t end = bag + 1 < bags ? starts[bag + 1] : count;
+    TORCH_CHECK(0 <= starts[bag] && starts[bag] <= end && end <= count);
+    for (std::int64_t entry = starts[bag]; entry < end; ++entry) {
+      values[bag] = join(values[bag], entries.values()[entry]);
+    }
+  }
+  return {Shape{bags, 1}, std::move(values)};
+}
+
 Tags written_by_index(const Operands& operands) {
   const Input& last = operands.inputs.back();
   const Tags values = last.name.starts_with("ind") ? Tags() : last.tags;
@@ -293,6 +321,7 @@ Tags repeated_indices(const Operands& operands) {
 void add_indexing_rules(RuleTable& table) {
   table.add({"index", "_unsafe_index", "index_select"}, {indexed});
   table.add({"embedding"}, {embedded});
+  table.add({"_embedding_bag", "_embedding_bag_forward_only"}, {bagged});
   table.add({"index_put", "_index_put_impl", "_unsafe_index_put", "index_add", "index_copy",
              "index_fill", "index_reduce"},
             {written_by_index});

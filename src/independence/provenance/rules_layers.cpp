@@ -121,6 +121,22 @@ Tags distances(const Operands& operands) {
                 operands.join);
 }
 
+// Each column of the right-hand sides is solved alone, or each row if the matrix is on the right.
+Rule solving_for(std::string_view sides) {
+  return {[sides](const Operands& operands) {
+    const c10::IValue& left = operands.argument("left");
+    const bool by_column = !left.isBool() || left.toBool();
+    Tags tags;
+    for (const Input& input : operands.inputs) {
+      const std::int64_t last = input.tags.rank() - 1;
+      const Shape dims =
+          input.name == sides ? Shape{by_column ? last - 1 : last} : Shape{last - 1, last};
+      tags = joined(tags, input.tags.reduced(dims, operands.join), operands.join);
+    }
+    return tags;
+  }};
+}
+
 Tags one_hot(const Operands& operands) {
   // Without a number of classes, the largest label decides it. That is a size, which is tested.
   return operands.first().tags.leading_in(operands.output.dim());
@@ -169,8 +185,11 @@ Tags connectionist_loss(const Operands& operands) {
 }  // namespace
 
 void add_layer_rules(RuleTable& table) {
-  table.add({"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "_int_mm"}, {multiplied});
+  table.add({"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "_int_mm", "_addmm_activation"},
+            {multiplied});
   table.add({"_cdist_forward", "_euclidean_dist"}, {distances});
+  table.add({"linalg_solve_triangular"}, solving_for("B"));
+  table.add({"cholesky_solve"}, solving_for("self"));
   table.add({"one_hot"}, {one_hot});
   table.add({"lstm", "gru", "rnn_tanh", "rnn_relu"}, {recurrent});
   table.add({"ctc_loss"}, {connectionist_loss});
@@ -196,7 +215,9 @@ void add_layer_rules(RuleTable& table) {
       keeping_first(2));
   table.add({
       "multinomial", "_sample_dirichlet", "reflection_pad1d", "replication_pad1d",
-      "upsample_linear1d", "upsample_nearest1d", "_upsample_nearest_exact1d", "max_pool1d"},
+      "upsample_linear1d", "upsample_nearest1d", "_upsample_nearest_exact1d", "max_pool1d",
+      "reflection_pad1d_backward", "replication_pad1d_backward", "upsample_linear1d_backward",
+      "upsample_nearest1d_backward"},
       on_last(1));
   table.add({
       "_adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "col2im", "fractional_max_pool2d",
@@ -204,14 +225,19 @@ void add_layer_rules(RuleTable& table) {
       "replication_pad2d", "upsample_bicubic2d", "_upsample_bicubic2d_aa", "upsample_bilinear2d",
       "_upsample_bilinear2d_aa", "upsample_nearest2d", "_upsample_nearest_exact2d",
       "_adaptive_avg_pool2d_backward", "avg_pool2d_backward", "max_pool2d_with_indices_backward",
-      "upsample_bilinear2d_backward", "upsample_nearest2d_backward",
-      "linalg_cholesky_ex", "linalg_inv_ex", "_linalg_det", "_linalg_eigh", "_linalg_svd"},
+      "upsample_bilinear2d_backward", "upsample_nearest2d_backward", "adaptive_max_pool2d_backward",
+      "reflection_pad2d_backward", "replication_pad2d_backward",
+      "linalg_cholesky_ex", "linalg_inv_ex", "_linalg_det", "_linalg_eigh", "_linalg_svd",
+      "_linalg_slogdet", "linalg_lu_factor_ex", "linalg_matrix_exp", "linalg_qr",
+      "cholesky_inverse"},
       on_last(2));
   table.add({
       "_adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "im2col",
       "max_pool3d_with_indices", "max_unpool3d", "pixel_shuffle", "pixel_unshuffle",
       "reflection_pad3d", "replication_pad3d", "upsample_nearest3d", "_upsample_nearest_exact3d",
-      "upsample_trilinear3d"},
+      "upsample_trilinear3d", "_adaptive_avg_pool3d_backward", "adaptive_max_pool3d_backward",
+      "avg_pool3d_backward", "max_pool3d_with_indices_backward", "reflection_pad3d_backward",
+      "replication_pad3d_backward", "upsample_nearest3d_backward", "upsample_trilinear3d_backward"},
       on_last(3));
   // clang-format on
   table.add(
