@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from shoal._errors import warn
+
+# What is left of a group that has so few values, once it has mean 0 and variance 1.
+_DAMAGE = {1: "erases its input", 2: "keeps only the sign of their difference"}
 
 
 class GroupNormAct(nn.GroupNorm):
@@ -23,6 +30,9 @@ def replace_batch_norm(model: nn.Module, *, num_groups: int = 32) -> nn.Module:
     It takes as many groups, up to `num_groups`, as divide its channels and leave two in each. One
     that replaces a BatchNorm1d takes a single group, since its input may have no other dimension
     to average over. The model computes something else afterwards, and needs training.
+
+    A group of one or two values loses the input. That gives a PrivacyWarning: at once for a
+    BatchNorm1d, and for other layers at their first call, which shows the size of their input.
     """
     if num_groups < 1:
         raise ValueError(f"num_groups must be at least 1, got {num_groups}")
@@ -33,6 +43,8 @@ def replace_batch_norm(model: nn.Module, *, num_groups: int = 32) -> nn.Module:
     ]
     # All are made before any is put in, so that an error leaves the model as it was.
     replacements = {layer: _group_norm_for(name, layer, num_groups) for name, layer in layers}
+    for layer, name in {layer: name for name, layer in reversed(layers)}.items():
+        _warn_of_small_groups(name, layer, replacements[layer])
     for name, layer in layers:
         if not name:
             return replacements[layer]
@@ -61,3 +73,40 @@ def _group_norm_for(name: str, layer: _BatchNorm, num_groups: int) -> nn.GroupNo
     replacement.weight, replacement.bias = layer.weight, layer.bias
     replacement.training = layer.training
     return replacement
+
+
+def _warn_of_small_groups(name: str, layer: _BatchNorm, replacement: nn.GroupNorm) -> None:
+    channels = replacement.num_channels // replacement.num_groups
+    if channels not in _DAMAGE:
+        return
+    if isinstance(layer, nn.BatchNorm1d):
+        warn(_small_group_message(name, replacement, channels, "On input without a length, the"))
+    else:
+        _FirstCallWatch(name, replacement)
+
+
+def _small_group_message(name: str, norm: nn.GroupNorm, values: int, opening: str = "The") -> str:
+    remedy = (
+        "Give replace_batch_norm a smaller num_groups, or put nn.Identity() in that layer's place."
+        if norm.num_groups > 1
+        else "Put nn.Identity() in that layer's place. If it scaled the model's input, do that "
+        "beforehand, with public figures or those of shoal.private_moments."
+    )
+    return (
+        f"{opening} GroupNorm that replaces the layer {name!r} normalises groups of {values} "
+        f"value{'s' * (values > 1)}, and so {_DAMAGE[values]}. {remedy}"
+    )
+
+
+class _FirstCallWatch:
+    """A hook that removes itself, so that a model that has run holds nothing of shoal's."""
+
+    def __init__(self, name: str, norm: nn.GroupNorm) -> None:
+        self._name = name
+        self._handle = norm.register_forward_hook(self)
+
+    def __call__(self, norm: nn.GroupNorm, inputs: object, output: Tensor) -> None:
+        self._handle.remove()
+        values = math.prod(output.shape[1:]) // norm.num_groups
+        if values in _DAMAGE:
+            warn(_small_group_message(self._name, norm, values))
