@@ -148,3 +148,64 @@ def test_packed_samples_come_back_whole_without_what_they_were_cut_from():
     packed = PackedSamples(samples)
     assert [repr(packed[row]) for row in range(2)] == list(map(repr, samples))
     assert sum(values.numel() for values in packed._values.values()) == 14
+
+
+no_empty_loops = pytest.mark.filterwarnings("error:This loop takes no step")
+
+
+@no_empty_loops
+@pytest.mark.parametrize("with_dataset", [False, True])
+def test_each_loop_takes_one_epoch(with_dataset):
+    toy, run = Toy(), plan(steps=10)
+    arguments = (toy.batch_loss, toy.dataset) if with_dataset else (toy.loss,)
+    epoch = toy.engine(run).steps(*arguments, epochs=1)
+    for expected in ([1, 2, 3, 4], [5, 6, 7, 8], [9, 10]):
+        assert len(epoch) == len(expected)
+        assert [result.step for result in epoch] == expected
+    assert torch.equal(toy.weights(), Toy().trained(run))
+
+
+def test_an_epoch_ends_where_the_plans_does_after_resuming(tmp_path):
+    toy, run = Toy(), plan(steps=20)
+    engine = toy.engine(run)
+    for _ in range(5):
+        engine.step(toy.loss)
+    engine.save(tmp_path / "checkpoint")
+    resumed = toy.engine(run)
+    epoch = resumed.steps(toy.loss, epochs=1)
+    resumed.load(tmp_path / "checkpoint", assume_no_lost_steps=True)
+    assert [next(epoch).step for _ in range(len(epoch))] == [6, 7, 8]
+    assert (len(epoch), next(epoch, None)) == (0, None)
+    assert [result.step for result in resumed.steps(toy.loss, epochs=2)] == list(range(9, 17))
+
+
+@pytest.mark.parametrize(("epochs", "error"), [(0, ValueError), (0.5, TypeError)])
+def test_epochs_must_be_whole_and_positive(epochs, error):
+    with pytest.raises(error):
+        Toy().engine().steps(operator.neg, epochs=epochs)
+
+
+@no_empty_loops
+def test_a_loop_that_finds_the_plan_used_up_warns_unless_the_run_has_just_resumed(tmp_path):
+    toy = Toy()
+    engine, resumed = toy.engine(), toy.engine()
+    list(engine.steps(toy.loss))
+    engine.save(tmp_path / "checkpoint")
+    resumed.load(tmp_path / "checkpoint", assume_no_lost_steps=True)
+    assert list(resumed.steps(toy.loss)) == []
+    for finished in (engine, resumed):
+        with pytest.warns(shoal.PrivacyWarning, match="6 steps are used up.*epochs=1") as caught:
+            assert list(finished.steps(toy.loss)) == []
+        assert [warning.filename for warning in caught] == [__file__]
+
+
+@no_empty_loops
+@pytest.mark.parametrize("last_step", [2, 6])
+def test_loops_after_a_requested_stop_do_not_warn(last_step):
+    toy = Toy()
+    engine = toy.engine()
+    for _ in range(3):
+        for result in engine.steps(toy.loss):
+            if result.step == last_step:
+                engine.request_stop()
+    assert engine.steps_taken == last_step

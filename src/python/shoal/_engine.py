@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 import weakref
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from shoal import _state
+from shoal._errors import warn
 from shoal._loading import Source, on_fetched_batches
 from shoal._model import Model, ModelView
 from shoal._optimizer import OptimizerView
@@ -23,7 +25,7 @@ from shoal._privacy import Key, Plan, Report
 from shoal._signals import HeldSignals
 from shoal._steps import Steps
 from shoal._training import AdaptiveClipping, CheckResult, NativeEngine, StepResult
-from shoal._training_step import TrainingStep
+from shoal._training_step import CallNotes, TrainingStep
 
 if TYPE_CHECKING:
     from shoal._privacy import Shard
@@ -79,6 +81,9 @@ class Engine:
         self._optimizer = None if optimizer is None else OptimizerView(optimizer)
         self._busy = threading.Lock()
         self._loads = 0
+        self._stop_requested = False
+        # Where the run began or resumed, until a loop has found nothing left to do there.
+        self._began_at: int | None = 0
         # The collector cannot see into C++, so a model that holds its engine would never be freed
         # if these references were strong.
         self._native = NativeEngine(
@@ -109,14 +114,15 @@ class Engine:
         same, or waits until the update is whole. A step past the plan's end raises PrivacyError.
         """
         with HeldSignals() as signals, self._exclusive("step"), self._native.begin_step() as step:
-            step.answer_all(loss_fn)
+            with self._call_notes() as notes:
+                step.answer_all(notes.watched(loss_fn))
             signals.hold()
             return step.release()
 
     def begin_step(self) -> TrainingStep:
         """The same step, for a loop that calls the loss function itself."""
         with self._exclusive("begin_step"):
-            return TrainingStep(self._native.begin_step(), self._exclusive)
+            return TrainingStep(self._native.begin_step(), self._exclusive, self._call_notes())
 
     def check(
         self,
@@ -134,8 +140,8 @@ class Engine:
             loss_fn = on_fetched_batches(loss_fn, source)
         elif collate_fn is not None:
             raise ValueError("collate_fn needs a dataset")
-        with self._exclusive("check"):
-            return self._native.check(loss_fn)
+        with self._exclusive("check"), self._call_notes() as notes:
+            return self._native.check(notes.watched(loss_fn))
 
     def steps(
         self,
@@ -143,6 +149,8 @@ class Engine:
         dataset: Dataset[Any] | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         num_workers: int = 0,
+        *,
+        epochs: int | None = None,
         **loader_options: Any,
     ) -> Steps:
         """The remaining steps: iterating takes one for each result, and len() counts them.
@@ -150,15 +158,19 @@ class Engine:
         The loop may be left and entered again. Without `dataset`, `loss_fn` gets indices, as in
         `step`. With one, it gets the batches that `collate_fn` makes of its samples, loaded ahead
         by a DataLoader with `num_workers` and `loader_options`, such as `pin_memory`.
+
+        With `epochs=1`, a loop stops at the end of the plan's current epoch, also after resuming
+        in the middle of one. A loop that finds the plan used up gives a PrivacyWarning.
         """
+        if epochs is not None and operator.index(epochs) < 1:
+            raise ValueError(f"epochs must be at least 1, got {epochs}")
+        source = None
         if dataset is not None:
             size = self._plan.sampling.dataset_size
-            return Steps(
-                self, loss_fn, Source(dataset, size, collate_fn, num_workers, loader_options)
-            )
-        if collate_fn is not None or num_workers or loader_options:
+            source = Source(dataset, size, collate_fn, num_workers, loader_options)
+        elif collate_fn is not None or num_workers or loader_options:
             raise ValueError("collate_fn, num_workers and the loader's options need a dataset")
-        return Steps(self, loss_fn, None)
+        return Steps(self, loss_fn, source, epochs, self._warn_of_empty_loop)
 
     def report(self) -> Report:
         """The guarantee of the steps so far, and what it rests on."""
@@ -166,6 +178,7 @@ class Engine:
 
     def request_stop(self) -> None:
         """Makes `done` true, after the same step on all ranks. Safe in a signal handler."""
+        self._stop_requested = True
         self._native.request_stop()
 
     def public_updates(self) -> AbstractContextManager[None]:
@@ -203,6 +216,7 @@ class Engine:
             extra = self._model.as_in_state_dict(
                 lambda: self._native.load(path, assume_no_lost_steps)
             )
+            self._began_at = self.steps_taken
         return _state.decode(*extra)
 
     def close(self) -> None:
@@ -263,6 +277,20 @@ class Engine:
     def world_size(self) -> int:
         """The number of ranks that share each batch."""
         return self._native.world_size
+
+    def _call_notes(self) -> CallNotes:
+        return CallNotes(lambda: self.checking)
+
+    def _warn_of_empty_loop(self) -> None:
+        began_at, self._began_at = self._began_at, None
+        if self._stop_requested or self.steps_taken < self._plan.steps:
+            return
+        if began_at != self.steps_taken:
+            warn(
+                f"This loop takes no step, as the plan's {self._plan.steps} steps are used up. A "
+                "loop over engine.steps(...) runs to the end of the plan. For one epoch at a time, "
+                "loop over engine.steps(..., epochs=1) inside `while not engine.done`."
+            )
 
     def _exclusive(self, method: str) -> AbstractContextManager[object]:
         """C++ runs without the GIL, so nothing else keeps a thread or a signal handler out.

@@ -1,14 +1,78 @@
-"""A step for a loop that calls the loss function itself."""
+"""A step for a loop that calls the loss function itself, and notes on the errors of its calls."""
 
 from __future__ import annotations
 
+import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from torch import Tensor
 
+from shoal._errors import DistributedError, FileError, PrivacyError, PrivacyWarning
 from shoal._signals import HeldSignals
 from shoal._training import NativeStep, StepResult
+
+_CHECK = (
+    "This was raised while shoal checked that the examples do not affect each other. The check "
+    "called the loss function {examples}with torch's random draws held constant, and with "
+    "engine.checking true."
+)
+_ONE_EXAMPLE = (
+    "The function must work on a batch of one: squeeze() drops its axis, and so does indexing a "
+    "NumPy array with a tensor of one index, where array[indices.numpy()] keeps it."
+)
+_BATCH_NORM = (
+    "BatchNorm in training mode cannot take one example, and shoal makes such calls. If its module "
+    "sees no data, as a GAN's generator does not, call eval() on that module for the engine's "
+    "steps, and train() for its own. Otherwise use shoal.replace_batch_norm."
+)
+
+
+class CallNotes:
+    """Tells of the last call on an error that leaves the block, as a check's calls are unusual."""
+
+    def __init__(self, checking: Callable[[], bool]) -> None:
+        self._checking = checking
+        self._in_check = False
+        self._of_one_example = False
+
+    def begin_call(self, indices: Tensor | None) -> None:
+        self._in_check = indices is not None and self._checking()
+        self._of_one_example = indices is not None and indices.numel() == 1
+
+    def watched(self, loss_fn: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        def losses(indices: Tensor) -> Tensor:
+            self.begin_call(indices)
+            return loss_fn(indices)
+
+        return losses
+
+    def __enter__(self) -> CallNotes:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        ours = (PrivacyError, PrivacyWarning, DistributedError, FileError)
+        if not isinstance(error, Exception) or isinstance(error, ours):
+            return
+        if self._in_check:
+            examples = "on one example, " if self._of_one_example else ""
+            _add_note(error, _CHECK.format(examples=examples))
+        if not self._of_one_example:
+            return
+        if isinstance(error, ValueError) and "more than 1 value per channel" in str(error):
+            _add_note(error, _BATCH_NORM)
+        elif self._in_check:
+            _add_note(error, _ONE_EXAMPLE)
+
+
+def _add_note(error: Exception, note: str) -> None:
+    # What add_note() does, which Python 3.10 lacks.
+    notes = vars(error).setdefault("__notes__", [])
+    if note not in notes:
+        notes.append(note)
+    if sys.version_info < (3, 11):  # Its tracebacks leave notes out.
+        logging.getLogger("shoal").warning(note)
 
 
 class TrainingStep:
@@ -29,10 +93,14 @@ class TrainingStep:
     __module__ = "shoal"
 
     def __init__(
-        self, native: NativeStep, exclusive: Callable[[str], AbstractContextManager[object]]
+        self,
+        native: NativeStep,
+        exclusive: Callable[[str], AbstractContextManager[object]],
+        notes: CallNotes,
     ) -> None:
         self._native = native
         self._exclusive = exclusive
+        self._notes = notes
 
     def next_call(self) -> Tensor | None:
         """The indices whose losses the step wants next, or None once it has them all.
@@ -40,7 +108,9 @@ class TrainingStep:
         Until `answer`, compute only those losses: for a check, random draws are made constant.
         """
         with self._exclusive("next_call"):
-            return self._native.next_call()
+            indices = self._native.next_call()
+        self._notes.begin_call(indices)
+        return indices
 
     def __iter__(self) -> Iterator[Tensor]:
         while (indices := self.next_call()) is not None:
@@ -65,5 +135,6 @@ class TrainingStep:
     def __enter__(self) -> TrainingStep:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.abandon()
+        self._notes.__exit__(kind, error, traceback)
