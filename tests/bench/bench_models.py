@@ -1,4 +1,7 @@
-"""Time and peak memory of a private step, by shoal and by Opacus, as ratios to a plain step."""
+"""Time and peak memory of a private step, by shoal and by Opacus, as ratios to a plain step.
+
+shoal's time is that of a long run: it includes its share of the steps that run an experiment.
+"""
 
 import argparse
 import multiprocessing
@@ -17,6 +20,8 @@ from workloads import GPU_WORKLOADS, WORKLOADS
 ALL_WORKLOADS = WORKLOADS | GPU_WORKLOADS
 SAME_SUM = 1e-3
 MEBIBYTE = 2**20
+# Experiments run in step 0, in the steps that are powers of two, and then once in this many.
+EXPERIMENT_PERIOD = 128
 
 
 def build(name):
@@ -71,25 +76,33 @@ def peak_memory(name, trainer, options):
 
 
 def step_times(name, trainers, options):
+    """Each trainer's times in rounds without an experiment, and those of shoal's steps with one."""
     steps = {trainer: TRAINERS[trainer](build(name), 1.0) for trainer in trainers}
+    experiments = []
 
-    def seconds(step):
-        start = time.perf_counter()
-        step()
-        if options.device == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
+    def take_round(names):
+        seconds, is_ordinary = {}, True
+        for trainer in names:
+            start = time.perf_counter()
+            ran_experiment = steps[trainer]()
+            if options.device == "cuda":
+                torch.cuda.synchronize()
+            seconds[trainer] = time.perf_counter() - start
+            if ran_experiment:
+                experiments.append(seconds[trainer])
+                is_ordinary = False
+        return [seconds] if is_ordinary else []
 
-    # shoal's checks run in most of the first steps, and then in one of 128.
-    for trainer, step in steps.items():
-        for _ in range(5 if trainer == "shoal" else 1):
-            step()
-    times = {trainer: [] for trainer in trainers}
+    # The first step is cold, and its experiment is wider than the rest.
+    take_round(trainers)
+    experiments.clear()
+    for _ in range(4):
+        take_round(["shoal"])
+    rounds = []
     end = time.perf_counter() + options.seconds
-    while time.perf_counter() < end or len(times["plain"]) < options.rounds:
-        for trainer, step in steps.items():
-            times[trainer].append(seconds(step))
-    return times
+    while time.perf_counter() < end or len(rounds) < options.rounds:
+        rounds += take_round(trainers)
+    return {trainer: [seconds[trainer] for seconds in rounds] for trainer in trainers}, experiments
 
 
 def measure_speed(name, options):
@@ -106,7 +119,9 @@ def in_new_process(function, *arguments):
 
 def report(name, options):
     print(name, flush=True)
-    times = in_new_process(measure_speed, name, options)
+    times, experiments = in_new_process(measure_speed, name, options)
+    extra = (statistics.median(experiments) - statistics.median(times["shoal"])) / EXPERIMENT_PERIOD
+    times["shoal"] = [seconds + extra for seconds in times["shoal"]]
     plain = times.pop("plain")
     print(f"  plain: {statistics.median(plain) * 1e3:.1f} ms, {len(plain)} rounds", end="")
     if not options.no_memory:
@@ -120,6 +135,8 @@ def report(name, options):
             end="",
             flush=True,
         )
+        if trainer == "shoal":
+            print(f", {extra / statistics.median(seconds):.1%} of it for experiments", end="")
         if not options.no_memory:
             memory = in_new_process(peak_memory, name, trainer, options)
             print(f", memory {memory / plain_memory:.2f}x", end="")

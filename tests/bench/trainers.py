@@ -8,6 +8,7 @@ import torch
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 
 import shoal
+from workloads import pad
 
 CLIP_NORM = 0.1
 
@@ -20,29 +21,50 @@ def logits_of(output):
     return getattr(output, "logits", output)
 
 
+def padded_losses(work, batch):
+    inputs, labels = batch
+    return work.losses(work.model(**inputs).logits, labels)
+
+
 def plain(work, noise):
     optimizer = sgd(work.model)
 
     def step():
         optimizer.zero_grad()
-        work.losses(logits_of(work.model(work.inputs)), work.labels).mean().backward()
+        if work.texts:
+            losses = padded_losses(work, pad(work.texts))
+        else:
+            losses = work.losses(logits_of(work.model(work.inputs)), work.labels)
+        losses.mean().backward()
         optimizer.step()
 
     return step
 
 
 def with_shoal(work, noise):
+    """Its step says whether it ran an experiment."""
     # The batch is the whole dataset, so every contender gets the same examples in every step.
     sampling = shoal.Poisson(len(work.inputs), len(work.inputs))
     plan = shoal.Plan(sampling, steps=100_000, noise_multiplier=noise, delta=1e-5)
     engine = shoal.Engine(
         work.model, sgd(work.model), plan, clip_norm=CLIP_NORM, clipping_method="graph"
     )
+    checking = []
 
-    def losses(indices):
-        return work.losses(logits_of(work.model(work.inputs[indices])), work.labels[indices])
+    def losses(batch):
+        checking.append(engine.checking)
+        if work.texts:
+            return padded_losses(work, batch)
+        return work.losses(logits_of(work.model(work.inputs[batch])), work.labels[batch])
 
-    return partial(engine.step, losses)
+    steps = engine.steps(losses, work.texts, pad) if work.texts else engine.steps(losses)
+
+    def step():
+        checking.clear()
+        next(steps)
+        return any(checking)
+
+    return step
 
 
 def opacus_options(work, noise):

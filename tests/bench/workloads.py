@@ -24,6 +24,13 @@ class Workload:
     losses: Callable = class_losses
     # The usual workaround: Opacus needs the positions repeated for each example.
     opacus_arguments: dict = field(default_factory=dict)
+    # If given, `inputs` and `labels` are what `pad` makes of these, which the timed step repeats.
+    texts: list | None = None
+
+
+def pad(texts):
+    ids = nn.utils.rnn.pad_sequence(texts, batch_first=True)
+    return {"input_ids": ids, "attention_mask": (ids != 0).long()}, ids.masked_fill(ids == 0, -100)
 
 
 def classification(model, inputs):
@@ -115,6 +122,18 @@ def gpt2(layers=6, batch_size=8, lora=False):
     return Workload(model, ids, ids, shoal.language_model_loss, positions)
 
 
+def padded_gpt2():
+    """Small, so that following the collator and the mask is not lost in the arithmetic."""
+    tokens = {"vocab_size": 8000, "bos_token_id": 1, "eos_token_id": 1}
+    config = transformers.GPT2Config(n_layer=4, n_embd=256, n_head=4, use_cache=False, **tokens)
+    texts = [torch.randint(1, 8000, (length,)) for length in torch.randint(16, 65, (32,)).tolist()]
+    inputs, labels = pad(texts)
+    ids = inputs.pop("input_ids")
+    inputs["position_ids"] = torch.arange(ids.shape[1]).repeat(len(ids), 1)
+    model = transformers.GPT2LMHeadModel(config)
+    return Workload(model, ids, labels, shoal.language_model_loss, inputs, texts)
+
+
 WORKLOADS = {
     "mlp": mlp,
     "cnn": cnn,
@@ -122,5 +141,6 @@ WORKLOADS = {
     "wrn": wide_resnet,
     "distilgpt2": gpt2,
     "distilgpt2-lora": lambda: gpt2(lora=True),
+    "padded-gpt2": padded_gpt2,
 }
 GPU_WORKLOADS = {"gpt2": lambda: gpt2(layers=12, batch_size=64)}
