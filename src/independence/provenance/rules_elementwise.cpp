@@ -55,7 +55,7 @@ void add_elementwise_rules(RuleTable& table) {
       // Activations
       "celu", "elu", "gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
       "log_sigmoid_forward", "mish", "_prelu_kernel", "rrelu_with_noise", "silu", "softplus",
-      "softshrink", "threshold",
+      "softshrink", "threshold", "relu",
       // Their gradients, for a loss function that takes one itself
       "elu_backward", "gelu_backward", "hardsigmoid_backward", "hardswish_backward",
       "hardtanh_backward", "leaky_relu_backward", "mish_backward", "native_dropout_backward",
