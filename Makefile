@@ -30,7 +30,7 @@ configure = $(PREFIX)/bin/cmake -B $(BUILD) -G Ninja --log-level=ERROR -DCMAKE_P
 # $(call compile,TARGETS): everything, if none is named.
 compile = $(PREFIX)/bin/ninja -C $(BUILD) -j $(JOBS) $(1)
 
-.PHONY: help demo build python test sanitize lint format bench check-install data clean
+.PHONY: help demo build python test trials sanitize lint format bench check-install data clean
 # The targets share one environment and one build directory; JOBS sets the parallelism.
 .NOTPARALLEL:
 
@@ -63,6 +63,12 @@ test: data ## the C++ and Python tests
 	@$(call compile)
 	$(PREFIX)/bin/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(PYTHON) -m pytest
+
+trials: ## look for false alarms in 2,000 steps of seven honest models; ARGS=--help lists flags
+	@$(call install,test)
+	@$(call configure,PYTHON)
+	@$(call compile,shoal_python)
+	$(PYTHON) tests/trials/false_alarms.py $(ARGS)
 
 # A build of its own, without Python. ONLY=privacy leaves LibTorch out too.
 sanitize: override BUILD := $(BUILD)-sanitize$(ONLY:%=-%)

@@ -58,7 +58,7 @@ PYTHON_MODULES = [
     "_errors _lines _nested _privacy _training",
     "_batch_norm _collation _losses _model _packed_samples _ranks _signals _torch_version _trace",
     "_loading _shards _state _training_step",
-    "_optimizer _steps",
+    "_optimizer _outside_updates _steps",
     "_engine",
     "__init__ __main__",
 ]

@@ -57,6 +57,17 @@ Tensors parameter_gradients(const at::Tensor& losses, const at::Tensor& weights,
   if (!losses.requires_grad()) {
     return Tensors(parameters.size());
   }
+  // The loss function may have frozen some, and autograd has no edge to those.
+  Tensors trainable = parameters;
+  if (std::erase_if(trainable, std::not_fn(&at::Tensor::requires_grad)) != 0) {
+    const Tensors found =
+        trainable.empty() ? Tensors() : parameter_gradients(losses, weights, trainable);
+    Tensors gradients(parameters.size());
+    for (std::size_t i = 0, next = 0; i < parameters.size(); ++i) {
+      gradients[i] = parameters[i].requires_grad() ? found[next++] : at::Tensor();
+    }
+    return gradients;
+  }
   const at::Tensor seed = weights.to(losses.options());
   const Graph graph(losses);
   if (std::ranges::any_of(graph.nodes(), is_reentrant_checkpoint)) {

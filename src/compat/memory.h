@@ -23,6 +23,13 @@ inline bool is_wrapper(const at::Tensor& tensor) {
   return tensor.key_set().has_any(kWrappers);
 }
 
+// A meta tensor, or one of those with which torch.compile traces a function.
+inline bool has_no_values(const at::Tensor& tensor) {
+  return tensor.is_meta() ||
+         (!tensor.is_nested() && tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) ||
+         (tensor.has_storage() && tensor.storage().device_type() == at::kMeta);
+}
+
 // Equal for all views of one storage. A tensor that is not plainly strided has one of its own.
 inline const void* memory_of(const at::Tensor& tensor) {
   return is_plainly_strided(tensor)

@@ -53,18 +53,23 @@ OutsideUpdates::OutsideUpdates(const NamedTensors& parameters) {
 
 void OutsideUpdates::accept(const std::vector<at::Tensor>& optimized) {
   for (auto& [identity, accepted] : accepted_) {
-    accepted = {.parameter = accepted.parameter, .version = compat::version_of(accepted.parameter)};
+    accepted = {.parameter = accepted.parameter};
     if (const at::Tensor gradient = gradient_of(accepted.parameter); gradient.defined()) {
       accepted.gradient.emplace(gradient);
       accepted.gradient_version = compat::version_of(gradient);
     }
   }
+  probe_.reset();
   for (const at::Tensor& parameter : optimized) {
+    if (parameter.requires_grad() && (!probe_.defined() || parameter.numel() < probe_.numel())) {
+      probe_ = parameter;
+    }
     if (const auto found = accepted_.find(compat::identity_of(parameter));
         found != accepted_.end()) {
       found->second.is_optimized = true;
     }
   }
+  probe_values_ = probe_.defined() ? probe_.detach().clone() : at::Tensor();
 }
 
 bool OutsideUpdates::Accepted::has_users_gradient() const {
@@ -87,11 +92,11 @@ bool OutsideUpdates::would_follow_from(const std::vector<at::Tensor>& parameters
 }
 
 bool OutsideUpdates::have_happened() const {
-  return std::ranges::any_of(accepted_, [](const auto& entry) {
-    const Accepted& accepted = entry.second;
-    return accepted.is_optimized && compat::version_of(accepted.parameter) != accepted.version &&
-           accepted.has_users_gradient();
+  const bool has_users_gradient = std::ranges::any_of(accepted_, [](const auto& entry) {
+    return entry.second.is_optimized && entry.second.has_users_gradient();
   });
+  return has_users_gradient && probe_.defined() &&
+         !probe_values_.to(probe_.options()).equal(probe_);
 }
 
 }  // namespace shoal::model

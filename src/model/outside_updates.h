@@ -24,14 +24,13 @@ class OutsideUpdates {
 
   // Whether an optimizer that stepped `parameters` now would make such an update.
   bool would_follow_from(const std::vector<at::Tensor>& parameters) const;
-  // Whether a weight has changed, and still has such a gradient.
+  // Whether the optimized weights have changed, and one still has such a gradient.
   bool have_happened() const;
 
  private:
   struct Accepted {
     at::Tensor parameter;
     bool is_optimized = false;
-    std::int64_t version = 0;
     std::optional<compat::WeakMemory> gradient;
     std::int64_t gradient_version = 0;
 
@@ -39,6 +38,9 @@ class OutsideUpdates {
   };
 
   std::unordered_map<const void*, Accepted> accepted_;
+  // The smallest optimized parameter and its values. LibTorch's optimizers leave versions alone.
+  at::Tensor probe_;
+  at::Tensor probe_values_;
 };
 
 }  // namespace shoal::model

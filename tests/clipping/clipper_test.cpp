@@ -117,9 +117,14 @@ TEST_CASE("BatchNorm is refused in training mode, by name or by experiment") {
   shoal::Engine by_name = bare_engine(model, {.clip_norm = 1.0});
   REQUIRE_THROWS_WITH(step_on(by_name, model, data), ContainsSubstring("BatchNorm in '1'"));
 
+  model->eval();
+  REQUIRE_NOTHROW(step_on(by_name, model, data));
+
+  model->train();
   shoal::Engine unnamed = bare_engine(model->named_parameters(), {.clip_norm = 1.0});
   REQUIRE_THROWS_WITH(step_on(unnamed, model, data), ContainsSubstring("mixes examples"));
 
+  // That engine did not know of the running statistics, so the data is still in them.
   model->eval();
-  REQUIRE_NOTHROW(step_on(by_name, model, data));
+  REQUIRE_THROWS_WITH(step_on(by_name, model, data), ContainsSubstring("statistics of the data"));
 }

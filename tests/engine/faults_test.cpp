@@ -147,7 +147,8 @@ TEST_CASE("a signal to one rank stops all of them after the same step") {
   CHECK(steps == std::vector<Json>{4, 4, 4});
 }
 
-TEST_CASE("mixing that is found late voids the guarantee on every rank and in the ledger") {
+TEST_CASE(
+    "mixing that an experiment finds late voids the guarantee on every rank and in the ledger") {
   const int honest_steps = GENERATE(0, 1);
   const ScratchDirectory directory;
   const auto results = run_ranks(2, [&](int rank) {
@@ -159,7 +160,7 @@ TEST_CASE("mixing that is found late voids the guarantee on every rank and in th
         engine.step([&](const at::Tensor& indices) {
           const at::Tensor inputs = task.x.index({indices});
           const bool mixes = rank == 1 && engine.steps_taken() >= honest_steps;
-          return task.model(mixes ? inputs - inputs.mean(0) : inputs).square().sum(1);
+          return task.model(mixes ? inputs * indices.numel() : inputs).square().sum(1);
         });
       }
     });
@@ -169,6 +170,35 @@ TEST_CASE("mixing that is found late voids the guarantee on every rank and in th
   CHECK(results[0][1] == (honest_steps > 0));
   CHECK(results[1][1] == (honest_steps > 0));
   CHECK(std::isinf(report_ledger(directory / "ledger").epsilon) == (honest_steps > 0));
+}
+
+TEST_CASE("an update between steps is reported, unless it is declared public") {
+  const bool is_public = GENERATE(false, true);
+  Regression task(100);
+  Engine engine(task.model, task.optimizer, plan_with_noise(FixedSize{100, 12}, 5, 1),
+                {.clip_norm = 1.0, .key = seeded_key()});
+  const auto loss = [&](const at::Tensor& indices) {
+    return task.model(task.x.index({indices})).square().sum(1);
+  };
+  engine.step(loss);
+  task.optimizer.zero_grad();
+  loss(at::arange(8)).mean().backward();
+  task.optimizer.step();
+  if (is_public) {
+    engine.declare_public_updates();
+  }
+  engine.step(loss);
+  CHECK(mentions(engine.report().to_json(), {"trained between the steps"}) == !is_public);
+}
+
+TEST_CASE("a layer that comes into a module after its engine is refused by name") {
+  Regression task(100);
+  Engine engine(task.model, task.optimizer, plan_with_noise(FixedSize{100, 12}, 5, 1),
+                {.clip_norm = 1.0, .key = seeded_key()});
+  task.model->register_module("head", torch::nn::Linear(2, 2));
+  const std::string error =
+      error_of([&] { engine.step([](const at::Tensor&) { return at::Tensor(); }); });
+  CHECK(mentions(error, {"PrivacyError", "'head.weight'"}));
 }
 
 }  // namespace shoal::testing

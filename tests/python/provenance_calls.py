@@ -262,7 +262,8 @@ for rank, x in [(1, "NCw"), (2, PLANES), (3, VOLUMES)]:
             add(f"_adaptive_avg_pool{rank}d adaptive_max_pool{rank}d", planes, window)
             add(f"avg_pool{rank}d max_pool{rank}d_with_indices", planes, window)
         add(f"_adaptive_avg_pool{rank}d_backward", small, x)
-        add(f"adaptive_max_pool{rank}d_backward", small, x, "i:" + small)
+        if rank == 2:  # The kernel for 3 misreads indices with gaps, so it has no rule.
+            add("adaptive_max_pool2d_backward", small, x, "i:" + small)
         add(f"avg_pool{rank}d_backward", small, x, window, window, [0] * rank, False, True, None)
         steps = (window, window, [0] * rank, [1] * rank, False)
         add(f"max_pool{rank}d_with_indices_backward", small, x, *steps, "i:" + small)

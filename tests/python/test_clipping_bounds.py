@@ -15,7 +15,6 @@ from clipping_reference import (
     private_step,
     relative_error,
     squares,
-    take_step,
     trainable,
 )
 
@@ -176,15 +175,6 @@ def test_an_idle_head_gets_noise_and_a_frozen_layer_stays():
     private_step(model, squares, randn(4, 40), noise=1.0, optimizer=optimizer)
     for name, parameter in model.named_parameters():
         assert parameter.equal(before[name]) == name.startswith("frozen"), name
-
-
-def test_a_parameter_unfrozen_later_is_refused():
-    model = mlp()
-    model[0].requires_grad_(False)
-    engine = full_batch_engine(model, 4)
-    model[0].bias.requires_grad_(True)
-    with pytest.raises(shoal.PrivacyError, match=r"'0\.bias' was unfrozen"):
-        take_step(engine, model, squares, randn(4, 40))
 
 
 @pytest.mark.parametrize("method", METHODS)

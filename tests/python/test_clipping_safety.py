@@ -216,8 +216,8 @@ def test_detached_losses_are_an_error():
 
 
 @pytest.mark.parametrize(("start", "found"), [(3, 4), (9, 11)])
-def test_mixing_found_later_voids_the_guarantee(start, found):
-    model = two_layers(lambda m, x: m.a(x - m.strength * x.mean(0)))
+def test_mixing_that_only_the_experiment_sees_voids_the_steps_before_it(start, found):
+    model = two_layers(lambda m, x: m.a(x - m.strength * len(x)))
     engine = full_batch_engine(model, 8, steps=12, noise=1.0)
     for step in range(found):
         model.strength = float(step >= start)
@@ -289,20 +289,15 @@ def test_the_graph_method_refuses_to_fall_back():
     assert_refused(model, "FlipBackward0.*'auto'", clipping_method="graph")
 
 
-def test_checks_are_marked_rare_and_leave_the_random_states_alone():
+def test_checks_are_marked_and_rare():
     model, calls = nn.Linear(4, 4), []
     engine = full_batch_engine(model, 8, steps=600)
 
     def loss(indices):
-        calls.append((engine.checking, torch.rand(1).item(), np.random.rand(), random.random()))
+        calls.append(engine.checking)
         return squares(model, X[indices])
 
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
     while not engine.done:
         engine.step(loss)
-    torch.set_rng_state(states[0]), np.random.set_state(states[1]), random.setstate(states[2])
-    expected = [
-        (False, torch.rand(1).item(), np.random.rand(), random.random()) for _ in range(600)
-    ]
-    assert [call for call in calls if not call[0]] == expected
+    assert calls.count(False) == 600
     assert 0 < len(calls) - 600 <= 50

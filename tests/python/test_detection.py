@@ -60,4 +60,4 @@ def test_faster_rcnn_trains_when_called_once_for_each_image(through_dataset, see
     assert len(results) == steps
     assert torch.cat([result.unprotected.norms for result in results]).min() > 0
     assert math.isfinite(engine.report().epsilon)
-    assert engine.report().independence == "tested"
+    assert engine.report().independence == ("traced" if through_dataset else "tested")

@@ -165,21 +165,25 @@ def test_it_runs_on_another_thread_but_not_inside_itself():
         engine.step(lambda _: engine.step(toy.loss))
 
 
-def test_the_checks_leave_the_random_generators_as_they_were():
+def test_a_step_draws_from_its_key_and_leaves_the_random_generators_as_they_were():
     def draw():
-        return random.random(), numpy.random.rand(), torch.rand(()).item()
+        return random.random(), numpy.random.rand(), torch.rand((), dtype=torch.double).item()
 
     def seed():
         random.seed(1), numpy.random.seed(1), torch.manual_seed(1)
 
     toy = Toy()
-    engine, draws = toy.engine(), {False: [], True: []}
-    seed()
-    engine.step(lambda indices: draws[engine.checking].append(draw()) or toy.loss(indices))
-    following = draw()
-    seed()
+    engine, draws = toy.engine(key=None), {False: [], True: []}
+    for _ in range(2):
+        seed()
+        engine.step(lambda indices: draws[engine.checking].append(draw()) or toy.loss(indices))
+        with pytest.raises(ZeroDivisionError):
+            engine.step(lambda _: draw()[0] / 0)
+        following = draw()
+        seed()
+        assert following == draw()
     assert draws[True]
-    assert [*draws[False], following] == [draw() for _ in range(4)]
+    assert len({number for three in [*draws[False], following] for number in three}) == 3 * 7
 
 
 def test_batch_norm_is_refused_by_name_unless_it_is_frozen():

@@ -15,6 +15,7 @@ from clipping_reference import (
     clip_and_sum,
     full_batch_engine,
     loop_gradients,
+    private_step,
     squares,
     take_step,
 )
@@ -160,9 +161,7 @@ def test_what_a_mixing_program_releases_as_traced_equals_the_loop(seed):
 SIDE_DOORS = {
     "numpy": lambda x: torch.tensor(x.numpy()).mean(0),
     "dlpack": lambda x: torch.from_dlpack(x).mean(0),
-    "numpy_dlpack": lambda x: torch.tensor(np.from_dlpack(x)).mean(0),
     "pickle": lambda x: pickle.loads(pickle.dumps(x)).mean(0),
-    "map": lambda x: torch.zeros_like(x).map_(x, lambda _, value: value).mean(0),
     "split": lambda x: torch.ones(9).tensor_split(x.argmax(1))[0].sum(),
     "one_hot": lambda x: F.one_hot(x.argmax(1)).to(x).mean(1, keepdim=True),
 }
@@ -177,3 +176,17 @@ def test_mixing_through_a_side_door_is_not_released_as_traced(door):
     model = Net(forward, weight=torch.randn(SIZE, SIZE)).double()
     model.step = 0
     assert len(check_program(model, torch.eye(SIZE).double() + 0.1)) >= 3
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: torch.tensor(np.from_dlpack(x)),
+        lambda x: torch.zeros_like(x).map_(x, lambda _, value: value),
+    ],
+    ids=["dlpack", "map"],
+)
+def test_mixing_by_reading_memory_directly_is_left_to_the_experiment(read):
+    model = Net(lambda m, x: (x + read(x).mean(0)) @ m.weight, weight=torch.eye(SIZE))
+    with pytest.raises(shoal.PrivacyError, match="mixes examples"):
+        private_step(model, squares, torch.eye(SIZE))

@@ -235,7 +235,7 @@ void add_layer_rules(RuleTable& table) {
       "_adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "im2col",
       "max_pool3d_with_indices", "max_unpool3d", "pixel_shuffle", "pixel_unshuffle",
       "reflection_pad3d", "replication_pad3d", "upsample_nearest3d", "_upsample_nearest_exact3d",
-      "upsample_trilinear3d", "_adaptive_avg_pool3d_backward", "adaptive_max_pool3d_backward",
+      "upsample_trilinear3d", "_adaptive_avg_pool3d_backward",
       "avg_pool3d_backward", "max_pool3d_with_indices_backward", "reflection_pad3d_backward",
       "replication_pad3d_backward", "upsample_nearest3d_backward", "upsample_trilinear3d_backward"},
       on_last(3));

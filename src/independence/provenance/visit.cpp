@@ -58,11 +58,9 @@ Tracker::Visit::Visit(Tracker& tracker, compat::OperatorCall& call)
 
 void Tracker::Visit::run() {
   const auto arguments = call_.arguments();
-  // Unpickling makes a tensor so, of bytes that no operator has seen.
-  if (op_.name == "set_" && arguments.size() > 1 && arguments[1].isStorage()) {
-    tracker_.note_values_left(tracker_.place_of("a tensor made of a storage"));
-  }
-  if (any_tensor(arguments, compat::is_wrapper)) {
+  const bool is_make_believe = any_tensor(arguments, compat::has_no_values) &&
+                               !any_tensor(arguments, std::not_fn(compat::has_no_values));
+  if (is_make_believe || any_tensor(arguments, compat::is_wrapper)) {
     call_.run();
     return;
   }
@@ -70,6 +68,8 @@ void Tracker::Visit::run() {
   const bool is_composite = op_.composite && rule_ == nullptr && op_.name != "is_nonzero";
   if (is_composite) {
     run_through();
+  } else if (op_.name == "set_" && arguments.size() > 1 && arguments[1].isStorage()) {
+    run_set_storage();
   } else if (op_.view && !any_tensor(arguments, std::not_fn(compat::is_plainly_strided))) {
     run_view();
   } else {
@@ -130,6 +130,16 @@ void Tracker::Visit::run_view() {
   }
 }
 
+// Tags stay with a storage. One without any may have been filled from outside, as by unpickling.
+void Tracker::Visit::run_set_storage() {
+  call_.run_as_one();
+  const compat::NoInterception unseen;
+  if (const at::Tensor& tensor = call_.results()[0].toTensor(); !find_shadow(tensor)) {
+    tracker_.write(tensor, Tags(), join_);
+    find_shadow(tensor)->unwritten = true;
+  }
+}
+
 void Tracker::Visit::run_by_rule() {
   const auto arguments = call_.arguments();
   arguments_.assign(arguments.begin(), arguments.end());
@@ -146,7 +156,7 @@ void Tracker::Visit::run_by_rule() {
 
   const compat::NoInterception unseen;
   const c10::NoGradGuard no_grad;
-  if (op_.draws_random_numbers) {
+  if (op_.draws_random_numbers && !any_tensor(call_.results(), compat::has_no_values)) {
     note_draw();
   }
   const bool is_tagged = std::ranges::any_of(inputs_, [](const Input& input) {
@@ -164,8 +174,9 @@ void Tracker::Visit::run_by_rule() {
   for (std::size_t number = 0; number < outputs.size(); ++number) {
     const at::Tensor& output = outputs[number];
     // A public tensor needs a shadow only where having none would mean something else.
-    if (!output.defined() || !(is_tagged || is_empty || find_shadow(output) ||
-                               tracker_.has_row_for_each_record(output))) {
+    if (!output.defined() || compat::has_no_values(output) ||
+        !(is_tagged || is_empty || find_shadow(output) ||
+          tracker_.has_row_for_each_record(output))) {
       continue;
     }
     tracker_.write(output, is_tagged ? tags_of_output(output, number) : Tags(), join_);
@@ -199,7 +210,7 @@ void Tracker::Visit::read_inputs() {
       if (shadow && shadow->unwritten && shadow->call == tracker_.call_ && !argument.written &&
           !is_times_zero && tensor.numel() != 0) {
         shadow->unwritten = false;
-        tracker_.note_values_left(tracker_.place_of("a kernel outside torch's dispatcher"));
+        tracker_.note_values_left(tracker_.place_of("code outside torch's dispatcher"));
       }
       inputs_.push_back(
           {argument.name, tensor,

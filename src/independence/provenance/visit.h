@@ -15,6 +15,7 @@ class Tracker::Visit {
   // Lets the operators that it calls do the work.
   void run_through();
   void run_view();
+  void run_set_storage();
   void run_by_rule();
 
   void read_inputs();
