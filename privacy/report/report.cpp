@@ -22,8 +22,7 @@ std::vector<std::string> assumptions_of(const Plan& plan, const Report& report) 
            "assumed that fetching one ", plan.unit(), " reads no other."),
       reporting::independence_assumption(report),
       reporting::sampling_assumption(plan.sampling()),
-      "The noise is Gaussian, fresh in each step, and secret. Random draws such as dropout masks "
-      "are secret too.",
+      "The noise is Gaussian, fresh in each step, and secret. Any dropout masks are secret too.",
       "The sizes, the noise multiplier and the number of steps are public, and fixed beforehand.",
       "Every noisy update may be published, and so every checkpoint and the final model.",
   };

@@ -46,7 +46,8 @@ std::set<std::string> ParameterCopies::undo_changes(Changes& changes) {
     if (moved || original.values.defined()) {
       touched.push_back(i);
       now[name] = parameter.detach().clone();
-      comparisons.add(name, parameter, original.values.defined() ? original.values : original.memory);
+      comparisons.add(name, parameter,
+                      original.values.defined() ? original.values : original.memory);
     } else if (compat::version_of(parameter) != original.version) {
       lost.insert(name);
     }

@@ -40,7 +40,7 @@ Owners owners_of(const at::Tensor& tensor) {
   const Tags tags = current_tracker()->tags_of(tensor);
   Owners owners{{tags.sizes().begin(), tags.sizes().end()}, {}};
   for (const Tag tag : tags.values()) {
-    owners.second.push_back(!tag.is_private()             ? kPublic
+    owners.second.push_back(!tag.is_private()           ? kPublic
                             : tag.kind() == Tag::record ? tag.number()
                                                         : kNoOneRecord);
   }
@@ -50,8 +50,9 @@ Owners owners_of(const at::Tensor& tensor) {
 // Follows records outside an engine's call, as in a loader's worker.
 struct Following {
   explicit Following(std::int64_t examples, const py::typing::Callable<py::str()>& current_line)
-      : tracker(std::make_shared<Tracker>(Tracker::Options{
-            .examples = examples, .current_line = current_line.cast<std::function<std::string()>>()})) {}
+      : tracker(std::make_shared<Tracker>(
+            Tracker::Options{.examples = examples,
+                             .current_line = current_line.cast<std::function<std::string()>>()})) {}
 
   std::shared_ptr<Tracker> tracker;
   std::optional<compat::Interception> interception;
@@ -70,10 +71,11 @@ void bind_provenance(py::module_& module) {
              "No one else may have the tensor's memory.");
   module.def("owners_of", &owners_of, "tensor"_a);
   module.def(
-      "note_values_left", [](const std::string& where) { current_tracker()->note_values_left(where); },
-      "where"_a);
+      "note_values_left",
+      [](const std::string& where) { current_tracker()->note_values_left(where); }, "where"_a);
   module.def(
-      "note_sizes", [](std::vector<std::int64_t> sizes) { current_tracker()->note_sizes(std::move(sizes)); },
+      "note_sizes",
+      [](std::vector<std::int64_t> sizes) { current_tracker()->note_sizes(std::move(sizes)); },
       "sizes"_a);
 
   py::class_<Following>(module, "Following", "Follows records within a `with` block.")
@@ -84,8 +86,10 @@ void bind_provenance(py::module_& module) {
              compat::claim_dispatch_key();
              self.interception.emplace(self.tracker);
            })
-      .def("__exit__", [](Following& self, const py::Args<AnyObject>&) { self.interception.reset(); })
-      .def_property_readonly("exits", [](const Following& self) { return self.tracker->findings().exits; })
+      .def("__exit__",
+           [](Following& self, const py::Args<AnyObject>&) { self.interception.reset(); })
+      .def_property_readonly("exits",
+                             [](const Following& self) { return self.tracker->findings().exits; })
       .def_property_readonly("found_mixing", [](const Following& self) {
         return !self.tracker->findings().mixing.empty();
       });
