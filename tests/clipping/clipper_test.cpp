@@ -126,5 +126,6 @@ TEST_CASE("BatchNorm is refused in training mode, by name or by experiment") {
 
   // That engine did not know of the running statistics, so the data is still in them.
   model->eval();
-  REQUIRE_THROWS_WITH(step_on(by_name, model, data), ContainsSubstring("statistics of the data"));
+  shoal::Engine later = bare_engine(model, {.clip_norm = 1.0});
+  REQUIRE_THROWS_WITH(step_on(later, model, data), ContainsSubstring("statistics of the data"));
 }
