@@ -36,6 +36,40 @@ struct Detail {
   std::variant<bool, std::int64_t, double, std::string> value;
 };
 
+/// One of the runs in a ledger.
+struct LedgerRun {
+  /// From 1, in the order in which the runs began.
+  std::int64_t number = 0;
+  /// Such as "training".
+  std::string purpose;
+  /// Of this run alone, at its own delta and adjacency. Infinite if its guarantee is void.
+  double epsilon = 0;
+  double planned_epsilon = 0;
+  double delta = 0;
+  std::int64_t steps = 0;
+  std::int64_t planned_steps = 0;
+  std::int64_t lost_steps = 0;
+  std::string sampler;
+  std::string adjacency;
+  std::string unit;
+  std::string independence = "assumed";
+  bool operator==(const LedgerRun&) const = default;
+};
+
+/// The limit of a ledger from create_ledger(). It is the guarantee of all its runs together, even
+/// if their noise, sampling or length was chosen from what earlier ones showed.
+struct Budget {
+  double epsilon = 0;
+  double delta = 0;
+  std::string adjacency;
+  std::string unit;
+  /// The order of the Renyi divergence in which runs are counted, fixed when the ledger was made.
+  double order = 0;
+  /// The share of the budget that the admitted plans take, from 0 to 1. It is no guarantee.
+  double used_share = 0;
+  bool operator==(const Budget&) const = default;
+};
+
 /// The guarantee of one run, and what it rests on. Start from make_report().
 struct Report {
   /// Spent so far. Always a figure that holds.
@@ -79,6 +113,22 @@ struct Report {
   /// "traced", "tested" or "assumed": the weakest Independence of any step. It is "assumed" if
   /// there is no step yet, or if the guarantee is void.
   std::string independence = "assumed";
+
+  /// Steps that are charged but not in the weights, as a crash came before they were saved.
+  std::int64_t lost_steps = 0;
+  /// This run's number in its ledger; 0 without one.
+  std::int64_t run = 0;
+  /// Every run of the ledger, if it has several.
+  std::vector<LedgerRun> runs;
+  /// What total_epsilon would be if every run that has begun went to the end of its plan.
+  std::optional<double> planned_total_epsilon;
+  /// The adjacency under which the totals hold. Empty without a total.
+  std::string total_adjacency;
+  std::optional<Budget> budget;
+  /// Set by report_ledger() and audit_ledger(), whose readers are asking about the dataset.
+  bool of_ledger = false;
+  /// Why epsilon may not cover the model or the ledger, in a few words each, for the first line.
+  std::vector<std::string> caveats;
 
   /// Clears `secure`, with a warning in `warnings` that says what a seeded key means.
   void mark_insecure();
