@@ -15,6 +15,7 @@ void bind_accounting(py::module_& module);
 py::class_<Plan> bind_plan(py::module_& module);
 // Also adds Plan.report(), as each of the two classes names the other.
 void bind_report(py::module_& module, py::class_<Plan> plan);
+void bind_ledger(py::module_& module);
 void bind_shard(py::module_& module);
 void bind_audit(py::module_& module);
 

@@ -38,6 +38,7 @@ PYBIND11_MODULE(_privacy, module) {
   bind_sampler(module);
   bind_accounting(module);
   bind_report(module, bind_plan(module));
+  bind_ledger(module);
   bind_shard(module);
   bind_audit(module);
 }

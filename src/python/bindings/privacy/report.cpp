@@ -1,6 +1,5 @@
 #include "shoal/privacy/report.h"
 
-#include "shoal/privacy/ledger.h"
 #include "src/python/bindings/privacy/bindings.h"
 
 namespace shoal::python {
@@ -12,16 +11,6 @@ auto details_by_name(const Report& report) {
     details[py::str(detail.name)] = detail.value;
   }
   return details;
-}
-
-void bind_ledger_readers(py::module_& module) {
-  module.def("report_ledger", &report_ledger, "path"_a, py::kw_only(), "run"_a = py::none(),
-             ReleaseGil(),
-             "The report on one run of a ledger, counted from 1 and by default the last. With "
-             "several runs it includes total_epsilon. Raises FileError if the file is damaged.");
-  module.def("audit_ledger", &audit_ledger, "path"_a, py::kw_only(), "run"_a = py::none(),
-             ReleaseGil(),
-             "The same report, with findings on damage, edits and mismatches in any run.");
 }
 
 }  // namespace
@@ -85,7 +74,6 @@ void bind_report(py::module_& module, py::class_<Plan> plan) {
       },
       "steps"_a = py::none(), ReleaseGil(),
       "The report that a run would give after the first steps, or after all.");
-  bind_ledger_readers(module);
 }
 
 }  // namespace shoal::python
