@@ -88,7 +88,7 @@ accounting::Calibration accounting::calibrated(const Workload& workload, Account
   if (std::isfinite(found)) {
     search.at = found;
     search.stride = 0.1;
-    found = search.run(excess_with(1), 1e-4, 3);
+    found = search.run(excess_with(1), kCalibrationTolerance, 3);
   }
   detail::require(std::isfinite(factor_at(found)), "no finite noise multiplier reaches epsilon ",
                   epsilon, " at delta ", delta, "; raise one of them");

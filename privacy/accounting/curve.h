@@ -12,6 +12,9 @@ struct Figure {
 // What PrivacyCurve::epsilon() returns at a resolution of 1.
 Figure epsilon_of(const Workload& workload, Accountant accountant, double delta, double resolution);
 
+// How far below its target a calibrated epsilon may lie, as a share of it.
+inline constexpr double kCalibrationTolerance = 1e-4;
+
 struct Calibration {
   double factor;
   Figure figure;

@@ -213,6 +213,10 @@ std::int64_t Plan::steps() const {
   return state_->steps;
 }
 
+std::int64_t Plan::steps_per_epoch() const {
+  return shoal::steps_per_epoch(sampling());
+}
+
 double Plan::delta() const {
   return state_->delta;
 }

@@ -1,5 +1,8 @@
+#include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "privacy/accounting/figures.h"
 #include "privacy/accounting/plan_state.h"
 #include "privacy/base/require.h"
 #include "privacy/sampling/traits.h"
@@ -44,6 +47,17 @@ std::string shown(const Json& plan, const std::string& key) {
       plan[key].is_string() ? plan[key].get<std::string>() : one_line(plan[key]);
   constexpr std::size_t kLongest = 160;
   return line.size() > kLongest && plan[key].is_array() ? line.substr(0, kLongest) + "..." : line;
+}
+
+// Round-off can send the search for the noise down another branch, to end anywhere within its
+// tolerance. Two numbers of few digits were typed, not calibrated, and must be equal.
+bool equal_but_for_rounding(double first, double second) {
+  const auto is_typed = [](double value) {
+    return accounting::rounded_down(value, 8) == accounting::exactly(value);
+  };
+  return first == second ||
+         (std::abs(first - second) <= accounting::kCalibrationTolerance * std::min(first, second) &&
+          !(is_typed(first) && is_typed(second)));
 }
 
 }  // namespace
@@ -106,6 +120,18 @@ std::vector<std::string> Plan::differences(const Plan& other) const {
       lines.push_back(detail::text(key, ": ", shown(ours, key), " against ", shown(theirs, key)));
     }
   }
+  return lines;
+}
+
+std::vector<std::string> Plan::differences_beyond_rounding(const Plan& other) const {
+  std::vector<std::string> lines = differences(other);
+  const bool same_multiplier = equal_but_for_rounding(noise_multiplier(), other.noise_multiplier());
+  const bool same_schedule =
+      std::ranges::equal(noise_schedule(), other.noise_schedule(), equal_but_for_rounding);
+  std::erase_if(lines, [&](const std::string& line) {
+    return (same_multiplier && line.starts_with("noise_multiplier:")) ||
+           (same_schedule && line.starts_with("noise_schedule:"));
+  });
   return lines;
 }
 

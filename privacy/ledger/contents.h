@@ -22,6 +22,8 @@ struct RunRecord {
   bool assumed_no_lost_steps = false;
   bool charged_for_torn_line = false;
   std::string void_reason;
+  // Charged, but not in the weights.
+  std::int64_t lost_steps = 0;
 };
 
 // Replays a ledger's bytes, which may arrive in any pieces and go on later.

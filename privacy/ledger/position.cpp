@@ -15,7 +15,8 @@ std::string Position::to_json() const {
                                                   {"line", line},
                                                   {"checksum", checksum},
                                                   {"independence", name_of(independence)},
-                                                  {"outside_updates", outside_updates}});
+                                                  {"outside_updates", outside_updates},
+                                                  {"lost_steps", lost_steps}});
 }
 
 Position Position::from_json(std::string_view json) {
@@ -33,6 +34,8 @@ Position Position::from_json(std::string_view json) {
     position.checksum = text_field(fields, "checksum");
     position.independence = independence_field(fields).value_or(Independence::assumed);
     position.outside_updates = outside_updates_field(fields);
+    position.lost_steps = fields.contains("lost_steps") ? count_field(fields, "lost_steps") : 0;
+    detail::require(position.lost_steps <= position.steps, "it has more lost steps than steps");
     return position;
   } catch (const std::invalid_argument& error) {
     throw FileError(detail::text("the run's position cannot be read: ", error.what()));

@@ -27,6 +27,7 @@ std::string why_incomparable(const Plan& plan, const Plan& other) {
 Report report_on(const RunRecord& run) {
   Report report = make_report(run.info.plan, run.charged);
   report.clipping = run.info.clipping;
+  report.lost_steps = run.lost_steps;
   reporting::show_independence(report, run.info.independence);
   if (!run.info.secure) {
     report.mark_insecure();

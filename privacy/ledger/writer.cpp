@@ -192,6 +192,10 @@ std::int64_t Writer::steps() const {
   return state_->run.used;
 }
 
+std::int64_t Writer::lost_steps() const {
+  return state_->run.lost_steps;
+}
+
 void Writer::charge(std::int64_t step) {
   State& state = *state_;
   RunRecord& run = state.run;
@@ -231,7 +235,9 @@ void Writer::skip_to(std::int64_t steps) {
   steps = std::min(steps, state_->run.info.plan.steps());
   if (steps > state_->run.used) {
     state_->require_open();
+    const std::int64_t skipped = steps - state_->run.used;
     state_->settle(steps);
+    state_->run.lost_steps += skipped;
     state_->may_retry = false;
   }
 }
@@ -277,6 +283,7 @@ Position Writer::position() {
   Position position{run.id, run.used, run.info.secure, run.assumed_no_lost_steps, run.void_reason};
   position.independence = run.info.independence;
   position.outside_updates = run.info.outside_updates;
+  position.lost_steps = run.lost_steps;
   if (state.file) {
     const Contents& contents = state.file->contents();
     position.ledger_id = contents.id();
@@ -286,13 +293,15 @@ Position Writer::position() {
   return position;
 }
 
-std::int64_t Writer::resume(const Position& position, bool assume_no_lost_steps) {
+std::int64_t Writer::resume(const Position& position, const Plan& saved_plan,
+                            bool assume_no_lost_steps) {
   State& state = *state_;
-  if (position.steps > state.own_info.plan.steps()) {
-    throw PrivacyError(text("the checkpoint is at step ", position.steps, " of a plan of ",
-                            state.own_info.plan.steps()));
+  if (position.steps > saved_plan.steps()) {
+    throw PrivacyError(
+        text("the checkpoint is at step ", position.steps, " of a plan of ", saved_plan.steps()));
   }
   RunRecord resumed{position.run_id, state.own_info, position.steps, position.steps};
+  resumed.info.plan = saved_plan;
   resumed.info.secure &= position.secure;
   resumed.info.independence = std::min(resumed.info.independence, position.independence);
   resumed.info.outside_updates = position.outside_updates;
@@ -323,6 +332,7 @@ std::int64_t Writer::resume(const Position& position, bool assume_no_lost_steps)
     resumed.assumed_no_lost_steps = true;
     state.abandoned_steps += is_same_run ? 0 : state.run.used;
   }
+  resumed.lost_steps = position.lost_steps + resumed.used - position.steps;
   state.run = std::move(resumed);
   state.number = number;
   state.wrote_outside_updates = state.run.info.outside_updates;

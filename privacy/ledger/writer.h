@@ -39,6 +39,8 @@ struct Position {
   std::string checksum;
   Independence independence = Independence::assumed;
   bool outside_updates = false;
+  // How many of `steps` are not in the weights.
+  std::int64_t lost_steps = 0;
 
   bool operator==(const Position&) const = default;
   std::string to_json() const;
@@ -63,6 +65,8 @@ class Writer {
 
   // Steps used, lost or skipped so far, which is also the next fresh step's number (from 0).
   std::int64_t steps() const;
+  // How many of steps() were lost or skipped, and so are not in the weights.
+  std::int64_t lost_steps() const;
 
   // Returns once step `step` is charged on disk; mostly at once, as steps are reserved in blocks.
   // `step` must be steps(), or steps() - 1 to retry a step that this writer charged and that
@@ -95,15 +99,17 @@ class Writer {
   Position position();
 
   // Takes over the run that `position` is from, and returns the new steps(): at least
-  // position.steps, and more if steps were lost. The caller has checked that the plans are equal,
-  // and must use fresh noise and sampling keys from here on. Steps that this writer charged to
+  // position.steps, and more if steps were lost. It goes on with `saved_plan`, the checkpoint's,
+  // which the caller has compared with its own by differences_beyond_rounding(). The caller must
+  // use fresh noise and sampling keys from here on. Steps that this writer charged to
   // another run stay in the ledger under that run. The run goes on at the weakest independence of
   // the position, the ledger and this writer.
   //
   // Throws PrivacyError, and changes nothing, if the run has another writer, if the ledger is
   // shorter than the position or differs from it, or if this is not the run's ledger (or there is
   // none) and `assume_no_lost_steps` is false.
-  std::int64_t resume(const Position& position, bool assume_no_lost_steps = false);
+  std::int64_t resume(const Position& position, const Plan& saved_plan,
+                      bool assume_no_lost_steps = false);
 
   // A clean stop: gives back the unused steps and lets another writer take the run. Idempotent.
   void close();

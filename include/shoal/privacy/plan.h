@@ -56,6 +56,8 @@ class Plan {
 
   const Sampling& sampling() const;
   std::int64_t steps() const;
+  /// The steps that one of PlanOptions::epochs stands for: the sampling's steps_per_epoch().
+  std::int64_t steps_per_epoch() const;
   double delta() const;
   Adjacency adjacency() const;
   const std::string& unit() const;
@@ -94,6 +96,8 @@ class Plan {
 
   /// One line for each setting that differs, such as "steps: 100 against 200".
   std::vector<std::string> differences(const Plan& other) const;
+  /// The same, without differences in the noise that calibrating on another processor can cause.
+  std::vector<std::string> differences_beyond_rounding(const Plan& other) const;
   bool operator==(const Plan& other) const { return differences(other).empty(); }
 
   /// One line of JSON with every setting, exactly, and no epsilon.

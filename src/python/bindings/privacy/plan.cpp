@@ -50,6 +50,8 @@ py::class_<Plan> bind_plan(py::module_& module) {
            "on_mismatch"_a = "refuse", "noise_schedule"_a = py::none(), "accountant"_a = "pld")
       .def_property_readonly("sampling", [](const Plan& self) { return self.sampling(); })
       .def_property_readonly("steps", &Plan::steps)
+      .def_property_readonly("steps_per_epoch", &Plan::steps_per_epoch,
+                             "The whole number of steps that one of `epochs` stands for.")
       .def_property_readonly("delta", &Plan::delta)
       .def_property_readonly("unit", &Plan::unit)
       .def_property_readonly("adjacency",
