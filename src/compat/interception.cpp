@@ -115,6 +115,11 @@ class BoxedCall final : public OperatorCall {
     run();
   }
 
+  void finish_with(c10::IValue result) override {
+    stack_.resize(first_);
+    stack_.push_back(std::move(result));
+  }
+
  private:
   const c10::OperatorHandle& handle_;
   const Operator& op_;

@@ -52,6 +52,8 @@ class OperatorCall {
   virtual void run_without_autocast() = 0;
   // This interceptor does not get the operators that it calls.
   virtual void run_as_one() = 0;
+  // Ends the call of an operator that has one result, without running it.
+  virtual void finish_with(c10::IValue result) = 0;
   // Once it has run.
   virtual std::span<c10::IValue> results() const = 0;
 };
@@ -59,7 +61,7 @@ class OperatorCall {
 class Interceptor {
  public:
   virtual ~Interceptor() = default;
-  // Must run the operator, once.
+  // Must run the operator or finish its call, once.
   virtual void intercept(OperatorCall& call) = 0;
 };
 

@@ -16,6 +16,11 @@ inline void* optimizer_key_of(const at::Tensor& parameter) {
   return parameter.unsafeGetTensorImpl();
 }
 
+// A Python or C++ number that an operator was given in place of a tensor.
+inline bool is_number(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
 // Grows with every change in place, except those made through `.data`.
 inline std::int64_t version_of(const at::Tensor& tensor) {
   return tensor.is_inference() ? 0 : tensor._version();

@@ -12,8 +12,12 @@
 
 namespace shoal::detail {
 
-ClientTrainer::ClientTrainer(Model model, double learning_rate, std::int64_t steps)
-    : model_(std::move(model)), learning_rate_(learning_rate), steps_(steps) {
+ClientTrainer::ClientTrainer(Model model, std::int64_t clients, double learning_rate,
+                             std::int64_t steps)
+    : model_(std::move(model)),
+      watch_(model_, clients),
+      learning_rate_(learning_rate),
+      steps_(steps) {
   require_positive("local_learning_rate", learning_rate);
   require(steps >= 1, "local_steps must be at least 1, got ", steps);
   std::unordered_set<const void*> seen;
@@ -39,6 +43,7 @@ ClientTrainer::Result ClientTrainer::train(std::int64_t client, const ClientLoss
   frozen_copies_.update(frozen_, model::BufferCopies::Watches::trusted);
   NamedTensors buffers = model_.buffers();
   std::erase_if(buffers, [](const auto& entry) { return !entry.second.defined(); });
+  watch_.begin_client(client, buffers);
   for (auto& [name, buffer] : buffers) {
     buffer = buffer.detach().clone();
   }
@@ -53,7 +58,7 @@ ClientTrainer::Result ClientTrainer::train(std::int64_t client, const ClientLoss
   try {
     const at::AutoGradMode with_gradients(true);
     for (std::int64_t step = 0; step < steps_; ++step) {
-      const at::Tensor gradient = gradient_of(loss_fn(client, step));
+      const at::Tensor gradient = gradient_of(watch_.follow([&] { return loss_fn(client, step); }));
       gradient_sum += gradient;
       move_by(correction.defined() ? gradient + correction : gradient, -learning_rate_);
     }
@@ -121,6 +126,7 @@ void ClientTrainer::restore(const NamedTensors& buffers, const std::vector<at::T
     throw PrivacyError(text("the model made the buffer ", added, " from a client's data, which ",
                             "would reach the next client. Run it once on made-up input first"));
   }
+  watch_.end_client();
 }
 
 }  // namespace shoal::detail

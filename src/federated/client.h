@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "shoal/federated.h"
+#include "src/independence/client_watch.h"
 #include "src/model/buffer_copies.h"
 
 namespace shoal::detail {
@@ -13,7 +14,9 @@ namespace shoal::detail {
 class ClientTrainer {
  public:
   // Throws std::invalid_argument if the model has nothing to train.
-  ClientTrainer(Model model, double learning_rate, std::int64_t steps);
+  ClientTrainer(Model model, std::int64_t clients, double learning_rate, std::int64_t steps);
+  ClientTrainer(const ClientTrainer&) = delete;
+  ClientTrainer& operator=(const ClientTrainer&) = delete;
 
   // Both are flat. `gradient` is the mean over the local steps, without the correction.
   struct Result {
@@ -27,6 +30,7 @@ class ClientTrainer {
   // Adds `rate` times a flat vector to the trainable parameters.
   void move_by(const at::Tensor& flat, double rate) const;
 
+  independence::ClientWatch& watch() { return watch_; }
   const Model& model() const { return model_; }
   // Of a flat vector: float32, or float64 if any parameter is.
   std::int64_t size() const { return size_; }
@@ -38,6 +42,7 @@ class ClientTrainer {
   void restore(const NamedTensors& buffers, const std::vector<at::Tensor>& weights);
 
   Model model_;
+  independence::ClientWatch watch_;
   double learning_rate_;
   std::int64_t steps_;
   // Each once, even if it is tied.

@@ -14,6 +14,7 @@
 #include "src/federated/client.h"
 #include "src/mechanism/clipped_rows.h"
 #include "src/mechanism/run.h"
+#include "src/model/random_state.h"
 
 namespace shoal {
 namespace {
@@ -113,7 +114,8 @@ FederatedEngine::FederatedEngine(Model model, const Plan& plan, const FederatedO
   detail::Communicator(world).together("FederatedEngine()", [&] {
     require_client_level_plan(plan, options);
     detail::require_positive("server_learning_rate", options.server_learning_rate);
-    state.trainer.emplace(std::move(model), options.local_learning_rate, options.local_steps);
+    state.trainer.emplace(std::move(model), clients, options.local_learning_rate,
+                          options.local_steps);
     if (const auto& initial = options.public_initial_corrections) {
       detail::require(state.is_scaffold(), "only SCAFFOLD has corrections");
       detail::require(initial->sizes() == at::IntArrayRef{clients, state.trainer->size()},
@@ -136,7 +138,8 @@ FederatedEngine::FederatedEngine(Model model, const Plan& plan, const FederatedO
                         .type = trainer.flat_options(),
                         .purpose = detail::text("federated training, ", name_of(options.algorithm)),
                         .clipping = detail::describe_row_clipping(options.clip_norm),
-                        .physical_batch_size = 1});
+                        .physical_batch_size = 1,
+                        .independence = Independence::traced});
   detail::copy_weights_from_first(world, trainer.model());
   state.start_corrections(world);
 }
@@ -148,15 +151,25 @@ FederatedEngine::~FederatedEngine() = default;
 void FederatedEngine::step(const ClientLossFunction& loss_fn) {
   State& state = *state_;
   std::unordered_map<std::int64_t, at::Tensor> staged;
+  const Model& model = state.trainer->model();
+  const at::Device device = state.trainer->flat_options().device();
+  const auto restore_random_state = model::save_random_state(model, device);
   detail::OpenStep step = state.run->begin(state.options.clip_norm);
   try {
-    for (const at::Tensor& client : step.batches()) {
-      const at::Tensor upload = state.upload_of(client.item<std::int64_t>(), loss_fn, staged);
+    state.trainer->watch().begin_round();
+    for (const at::Tensor& drawn : step.batches()) {
+      const auto client = drawn.item<std::int64_t>();
+      // Else one client's presence would shift the dropout masks and minibatches of the others.
+      model::seed_random_state(model, device, step.key_for_own_draws(client));
+      const at::Tensor upload = state.upload_of(client, loss_fn, staged);
       detail::add_clipped_rows(upload.unsqueeze(0), state.options.clip_norm, step.sum());
       step.count(1);
     }
+    step.set_independence(state.trainer->watch().independence());
+    restore_random_state();
   } catch (...) {
     step.abandon();
+    restore_random_state();
     throw;
   }
   const at::Tensor mean = std::move(step).release().noisy_mean;

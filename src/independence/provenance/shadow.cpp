@@ -47,9 +47,10 @@ std::shared_ptr<Shadow> find_or_add_shadow(const at::Tensor& tensor) {
 }
 
 void forget_shadow(const at::Tensor& tensor) {
-  if (const auto shadow = find_shadow(tensor)) {
-    *shadow = {};
-  }
+  // The tensor keeps its storage alive, so dropping the entry frees nothing under the lock.
+  ShadowTable& table = shadow_table();
+  const std::scoped_lock lock(table.mutex);
+  table.entries.erase(compat::memory_of(tensor));
 }
 
 void forget_freed_memory() {

@@ -14,6 +14,8 @@ struct Shadow {
   Pattern pattern;
   // The call that the tags' numbers refer to.
   std::int64_t call = 0;
+  // That call was a federated client's, so the records' numbers hold for later such calls too.
+  bool of_clients = false;
   // It came from empty(), and no operator has written to it since.
   bool unwritten = false;
   // Its rows were picked by their values, so which row comes where depends on all of them.
@@ -23,7 +25,7 @@ struct Shadow {
 // Null if nothing is known.
 std::shared_ptr<Shadow> find_shadow(const at::Tensor& tensor);
 std::shared_ptr<Shadow> find_or_add_shadow(const at::Tensor& tensor);
-// The memory counts as public again.
+// Nothing is known of the memory from here on.
 void forget_shadow(const at::Tensor& tensor);
 void forget_freed_memory();
 

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "src/compat/memory.h"
+#include "src/compat/tensors.h"
 #include "src/independence/provenance/visit.h"
 
 namespace shoal::provenance {
@@ -38,31 +39,49 @@ Join Tracker::join_for(std::function<std::string()> what) {
 Tags Tracker::read(const at::Tensor& tensor, Join& join) const {
   const auto shadow = find_shadow(tensor);
   if (!shadow) {
-    const bool may_be_dataset =
-        has_row_for_each_record(tensor) && !tensor.requires_grad() && !options_.is_in_model(tensor);
-    return may_be_dataset ? Tags::numbered(Tag::table_row, options_.records, 0, tensor.dim())
-                          : Tags().with_rank(tensor.dim());
+    return tags_without_shadow(tensor);
   }
   Tags tags = shadow->pattern.read(tensor, join);
-  if (shadow->call != call_) {
-    mark_as_earlier(tags.values(), join);
+  if (shadow->call != call_ || options_.client) {
+    for (Tag& tag : tags.values()) {
+      const bool is_other_client =
+          options_.client && tag.kind() == Tag::record && tag.number() != options_.client;
+      tag = still_holds(tag, *shadow) && !is_other_client ? tag : join.caused(Tag::earlier_call);
+    }
   }
   return tags;
 }
 
 void Tracker::write(const at::Tensor& tensor, const Tags& tags, Join& join) const {
   const auto shadow = find_or_add_shadow(tensor);
-  if (std::exchange(shadow->call, call_) != call_) {
-    mark_as_earlier(shadow->pattern.tags(), join);
+  if (shadow->call != call_) {
+    for (Tag& tag : shadow->pattern.tags()) {
+      tag = still_holds(tag, *shadow) ? tag : join.caused(Tag::earlier_call);
+    }
   }
+  shadow->call = call_;
+  shadow->of_clients = options_.client.has_value();
   shadow->unwritten = false;
   shadow->pattern.write(tensor, tags.coarsened(options_.examples == 1), join);
 }
 
-void Tracker::mark_as_earlier(Tags::Values& tags, Join& join) {
-  for (Tag& tag : tags) {
-    tag = tag.is_private() ? join.caused(Tag::earlier_call) : tag;
+Tags Tracker::tags_without_shadow(const at::Tensor& tensor) const {
+  if (options_.client) {
+    const bool is_public = compat::is_number(tensor) || options_.is_in_model(tensor);
+    return Tags(is_public ? Tag() : Tag(Tag::record, *options_.client)).with_rank(tensor.dim());
   }
+  return may_be_dataset(tensor) ? Tags::numbered(Tag::table_row, options_.records, 0, tensor.dim())
+                                : Tags().with_rank(tensor.dim());
+}
+
+bool Tracker::still_holds(Tag tag, const Shadow& shadow) const {
+  return shadow.call == call_ || !tag.is_private() ||
+         (tag.kind() == Tag::record && shadow.of_clients && options_.client);
+}
+
+bool Tracker::may_be_dataset(const at::Tensor& tensor) const {
+  return has_row_for_each_record(tensor) && !tensor.requires_grad() &&
+         !options_.is_in_model(tensor);
 }
 
 bool Tracker::has_row_for_each_record(const at::Tensor& tensor) const {
@@ -108,7 +127,8 @@ Findings Tracker::judge(const at::Tensor& losses) {
       if (const auto coin = coins_[tag.number()]) {
         findings.coins[findings.mixing] = *coin;
       }
-    } else if (tag.kind() == Tag::record && tag.number() != position && findings.mixing.empty()) {
+    } else if (tag.kind() == Tag::record && tag.number() != options_.client.value_or(position) &&
+               findings.mixing.empty()) {
       findings.mixing = "returning a loss in another example's place";
     }
   }

@@ -24,6 +24,9 @@ struct Findings {
   // A normalisation layer updated its running statistics from the data.
   std::string running_statistics;
 
+  // For a client: where a tensor with a row for each client was read as a whole.
+  std::string whole_table;
+
   // False if the losses have a gradient, but were not seen to come from the records at all.
   bool losses_followed = true;
   // The places where data left torch, each with the way that a branch there went.
@@ -50,6 +53,9 @@ class Tracker final : public compat::Interceptor {
     std::int64_t examples = 0;
     // The dataset's size; 0 if tensors with that many rows are not to be followed.
     std::int64_t records = 0;
+    // For a federated client, which is then the one example and has this number in the tags. All
+    // that it reads from outside the model counts as its data.
+    std::optional<std::int64_t> client;
     // The line of the user's code that is running, if that can be known.
     std::function<std::string()> current_line = [] { return std::string(); };
     std::function<bool()> is_in_gradient_scaler = [] { return false; };
@@ -85,8 +91,11 @@ class Tracker final : public compat::Interceptor {
   Join join_for(std::function<std::string()> what);
   Tags read(const at::Tensor& tensor, Join& join) const;
   void write(const at::Tensor& tensor, const Tags& tags, Join& join) const;
-  static void mark_as_earlier(Tags::Values& tags, Join& join);
+  Tags tags_without_shadow(const at::Tensor& tensor) const;
+  // Whether a tag in this shadow still means what it meant when it was written.
+  bool still_holds(Tag tag, const Shadow& shadow) const;
   bool has_row_for_each_record(const at::Tensor& tensor) const;
+  bool may_be_dataset(const at::Tensor& tensor) const;
   void note_exit(const std::string& exit);
 
   Options options_;

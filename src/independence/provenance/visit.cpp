@@ -175,7 +175,7 @@ void Tracker::Visit::run_by_rule() {
     const at::Tensor& output = outputs[number];
     // A public tensor needs a shadow only where having none would mean something else.
     if (!output.defined() || compat::has_no_values(output) ||
-        !(is_tagged || is_empty || find_shadow(output) ||
+        !(is_tagged || is_empty || tracker_.options_.client || find_shadow(output) ||
           tracker_.has_row_for_each_record(output))) {
       continue;
     }
@@ -193,30 +193,36 @@ void Tracker::Visit::read_inputs() {
     const bool is_unread = argument.is_output ||
                            (i == 0 && rule_ != nullptr &&
                             (rule_->ignores_self || (rule_->overwrites_self && argument.written)));
-    const c10::IValue* beta = i == 0 ? call_.argument("beta") : nullptr;
-    const bool is_times_zero = beta != nullptr && op_.name.find("add") != std::string::npos &&
-                               beta->isScalar() && beta->toScalar().equal(0);
     if (is_unread) {
       continue;
     }
+    const bool picks_rows =
+        i == 0 && is_one_of(op_.name, {"index", "index_select", "gather", "embedding"});
     // Rows that are picked from the dataset as it stands are taken to be the records' own.
-    const bool is_fetched =
-        i == 0 && is_one_of(op_.name, {"index", "index_select", "gather", "embedding"}) &&
-        std::ranges::any_of(std::span(arguments_).subspan(1), [](const c10::IValue& other) {
-          return any_tensor({&other, 1}, holds_data);
-        });
+    const bool is_fetched = picks_rows && !tracker_.options_.client &&
+                            any_tensor({arguments_.begin() + 1, arguments_.end()}, holds_data);
     for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
       const auto shadow = find_shadow(tensor);
       if (shadow && shadow->unwritten && shadow->call == tracker_.call_ && !argument.written &&
-          !is_times_zero && tensor.numel() != 0) {
+          tensor.numel() != 0 && !(i == 0 && multiplies_self_by_zero())) {
         shadow->unwritten = false;
         tracker_.note_values_left(tracker_.place_of("code outside torch's dispatcher"));
+      }
+      if (tracker_.options_.client && !shadow && !picks_rows && !argument.written &&
+          tracker_.may_be_dataset(tensor) && tracker_.findings_.whole_table.empty()) {
+        tracker_.findings_.whole_table = tracker_.place_of(op_.name);
       }
       inputs_.push_back(
           {argument.name, tensor,
            is_fetched && !shadow ? Tags().with_rank(tensor.dim()) : tracker_.read(tensor, join_)});
     });
   }
+}
+
+bool Tracker::Visit::multiplies_self_by_zero() const {
+  const c10::IValue* beta = call_.argument("beta");
+  return beta != nullptr && op_.name.find("add") != std::string::npos && beta->isScalar() &&
+         beta->toScalar().equal(0);
 }
 
 bool Tracker::Visit::reads_data() const {

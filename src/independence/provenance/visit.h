@@ -19,6 +19,7 @@ class Tracker::Visit {
   void run_by_rule();
 
   void read_inputs();
+  bool multiplies_self_by_zero() const;
   bool reads_data() const;
   std::vector<at::Tensor> changed_tensors() const;
   Tags tags_of_output(const at::Tensor& output, std::size_t number);
