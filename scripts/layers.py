@@ -27,7 +27,7 @@ DIRECTORIES = {
     "src/independence": "src/clipping",
     "src/checkpoint": "src/clipping src/mechanism",
     "src/engine": "src/independence src/checkpoint",
-    "src/federated": "src/mechanism",
+    "src/federated": "src/independence src/mechanism",
     "src/statistics": "src/mechanism",
     "src/canaries": "src/engine",
     "src/python": "src/canaries src/federated src/statistics",
@@ -57,7 +57,7 @@ PUBLIC_HEADERS = {
 PYTHON_MODULES = [
     "_errors _lines _nested _privacy _training",
     "_batch_norm _collation _losses _model _packed_samples _ranks _signals _torch_version _trace",
-    "_loading _shards _state _training_step",
+    "_loading _shards _state _training_step _worker_seeds",
     "_optimizer _outside_updates _steps",
     "_engine",
     "__init__ __main__",

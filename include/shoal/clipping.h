@@ -39,6 +39,15 @@ struct AdaptiveClipping {
   double budget_share = 0.05;
 };
 
+/// Asks for a mean loss that may be published. It is released with the gradient, in the same
+/// noisy sum, so the plan's epsilon covers it.
+struct PrivateLoss {
+  /// Each loss is clamped to [0, upper] first. One that is not finite counts as `upper`.
+  double upper = 0;
+  /// The share of each step's budget, 1 / noise_multiplier^2, that pays for it.
+  double budget_share = 0.05;
+};
+
 std::string_view name_of(Clipping clipping);
 /// "auto", "graph" or "one_at_a_time".
 std::string_view name_of(ClippingMethod method);

@@ -43,6 +43,8 @@ struct EngineOptions {
   AdaptiveClipping adaptive;
   /// With `traced`, a step in which data goes where it cannot be traced is refused before release.
   Independence require = Independence::tested;
+  /// Gives each step's result a `loss` that may be published.
+  std::optional<PrivateLoss> private_loss;
 };
 
 /// What Engine::check() found.
@@ -71,7 +73,8 @@ struct LoadOptions {
 ///
 ///     while (!engine.done()) engine.step(loss_fn);
 ///
-/// The constructor, step(), save() and load() are collective: every rank must call them.
+/// The constructor, step() and the methods for checkpoints are collective: every rank must call
+/// them.
 class Engine {
  public:
   /// Gives every rank the weights of rank 0. Throws PrivacyError on every rank if their plans,
@@ -109,11 +112,16 @@ class Engine {
   /// Any rank may call it, from any thread or from a signal handler.
   void request_stop() noexcept;
 
-  /// Writes a checkpoint from rank 0, atomically. It holds no secret.
+  /// Writes a checkpoint from rank 0, atomically. It holds no secret. Throws PrivacyError if the
+  /// optimizer's last update was cut short.
   void save(const std::filesystem::path& path, const SaveOptions& options = {});
   /// Resumes from a checkpoint, which rank 0 reads, and returns its `extra`. Throws FileError if
   /// it is unreadable, and PrivacyError if its plan, model or ledger does not fit.
   SavedState load(const std::filesystem::path& path, const LoadOptions& options = {});
+  /// Loads the checkpoint at `path` if there is one, and otherwise saves one there, so that a crash
+  /// before your first save() cannot start a second run. Returns the checkpoint's `extra`.
+  SavedState start_or_resume(const std::filesystem::path& path, const SaveOptions& at_start = {},
+                             const LoadOptions& on_resuming = {});
   /// Ends the run and lets go of the ledger, as the destructor does. report() still works.
   void close();
 
@@ -128,6 +136,8 @@ class Engine {
   ClippingMethod clipping_method() const;
   /// The bound on the whole gradient. Only adaptive clipping changes it.
   double clip_norm() const;
+  /// Calibration rounds differently on different processors, so this has the noise multiplier of
+  /// rank 0, or of the checkpoint that was loaded.
   const Plan& plan() const;
   const World& world() const;
 

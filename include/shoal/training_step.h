@@ -31,6 +31,9 @@ struct StepResult {
   /// Counted from 1: steps_taken() after this step.
   std::int64_t step = 0;
   Unprotected unprotected;
+  /// With EngineOptions::private_loss: the noisy mean of the clamped losses, the same on all ranks.
+  /// The guarantee covers it. Noise may take it outside [0, upper].
+  std::optional<double> loss;
 };
 
 /// An engine's step, for a loop that calls the loss function itself. This is Engine::step():

@@ -158,10 +158,23 @@ void restore_weights(const Loaded& loaded, const TensorsByName& weights) {
 
 }  // namespace
 
+bool exists(const World& world, const std::filesystem::path& path) {
+  // A file that cannot be looked at may be there, and load() then says what is wrong.
+  std::error_code ignored;
+  const bool found = world.rank() == 0 && std::filesystem::symlink_status(path, ignored).type() !=
+                                              std::filesystem::file_type::not_found;
+  return !detail::Communicator(world).broadcast_text(found ? "found" : "").empty();
+}
+
 void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,
           bool trainable_only) {
   const World& world = subject.run.world();
   detail::Communicator(world).together("save()", [&] {
+    if (!subject.update_is_whole) {
+      throw PrivacyError(
+          "The optimizer's last update was cut short, so some weights may have it and others not. "
+          "Nothing was saved. Load the last checkpoint to go on from there.");
+    }
     if (world.rank() != 0) {
       return;
     }
@@ -213,7 +226,8 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
   communicator.together("load()", [&] {
     weights = weights_by_name(subject, /*trainable_only=*/false);
     optimized = optimizer.parameters();
-    require_no_difference(path, "plan", record.plan.differences(subject.run.plan()));
+    require_no_difference(path, "plan",
+                          record.plan.differences_beyond_rounding(subject.run.plan()));
     require_no_difference(path, "model",
                           model_differences(record, loaded.header(), model, weights));
     require_no_difference(
@@ -232,7 +246,7 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
     communicator.together("loading the optimizer", [&] {
       optimizer.load_state({loaded.tensors_under(kOptimizerPrefix), record.optimizer});
     });
-    subject.run.resume({record.position, record.order_seed}, assume_no_lost_steps);
+    subject.run.resume({record.position, record.order_seed}, record.plan, assume_no_lost_steps);
   } catch (...) {
     optimizer.load_state(earlier_optimizer);
     throw;
@@ -249,6 +263,13 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
     model::clear_gradients(model, optimized);
     if (record.adaptive_clip_norm) {
       subject.clipper.restore_clip_norm(*record.adaptive_clip_norm);
+    }
+    subject.update_is_whole = true;
+    if (const std::int64_t lost = subject.run.lost_steps() - record.position.lost_steps; lost > 0) {
+      warn(detail::text("The checkpoint has the weights of step ", record.position.steps,
+                        ", and the run goes on after step ", subject.run.steps_taken(),
+                        ". The steps in between count towards epsilon, but are lost to the model. "
+                        "Advance any scheduler to steps_taken."));
     }
   });
   return extra;

@@ -8,7 +8,7 @@
 #include "src/clipping/clipper.h"
 #include "src/mechanism/run.h"
 
-// Engine::save() and Engine::load(). Both are collective.
+// Engine::save() and Engine::load(). All of these are collective.
 namespace shoal::checkpoint {
 
 // What a checkpoint is taken of.
@@ -20,7 +20,12 @@ struct Subject {
   // The parameters that the run has trained, which `trainable_only` keeps even once they are
   // frozen.
   std::set<std::string>& trained;
+  // save() refuses without this, and load() sets it.
+  bool& update_is_whole;
 };
+
+// As rank 0 sees it, so that the ranks agree.
+bool exists(const World& world, const std::filesystem::path& path);
 
 void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,
           bool trainable_only);

@@ -1,5 +1,7 @@
 #include "src/clipping/bounds.h"
 
+#include <ATen/ATen.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -32,8 +34,13 @@ void require_fraction(std::string_view name, double value) {
 }  // namespace
 
 Bounds::Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping& adaptive,
-               const model::Slots& slots, const NamedTensors& names)
-    : kind_(kind), adaptive_(adaptive), group_of_slot_(slots.size()), description_(name_of(kind)) {
+               const std::optional<PrivateLoss>& private_loss, const model::Slots& slots,
+               const NamedTensors& names)
+    : kind_(kind),
+      adaptive_(adaptive),
+      private_loss_(private_loss),
+      group_of_slot_(slots.size()),
+      description_(name_of(kind)) {
   if (const auto* layers = std::get_if<LayerBounds>(&clip_norm)) {
     detail::require(kind == Clipping::per_layer,
                     "clip_norm has a bound for each layer, but clipping is '", name_of(kind),
@@ -58,11 +65,21 @@ Bounds::Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping&
                     exact_digits(adaptive.rate) + ", budget share " +
                     exact_digits(adaptive.budget_share);
   }
+  if (private_loss) {
+    detail::require_positive("private_loss's upper", private_loss->upper);
+    require_fraction("private_loss's budget_share", private_loss->budget_share);
+    detail::require(vote_share() + loss_share() < 1,
+                    "The budget shares of adaptive clipping and private_loss must leave some for "
+                    "the gradient, but are ",
+                    vote_share(), " and ", loss_share(), ". Lower one.");
+    description_ += "; a mean loss up to " + exact_digits(private_loss->upper) + ", budget share " +
+                    exact_digits(private_loss->budget_share);
+  }
 }
 
 Bounds Bounds::for_slots(const ClipNorm& clip_norm, const model::Slots& slots,
                          const NamedTensors& names) const {
-  Bounds bounds(kind_, clip_norm, adaptive_, slots, names);
+  Bounds bounds(kind_, clip_norm, adaptive_, private_loss_, slots, names);
   bounds.restore(this->clip_norm());
   return bounds;
 }
@@ -129,15 +146,22 @@ double Bounds::clip_norm() const {
 }
 
 double Bounds::sensitivity() const {
-  return std::hypot(clip_norm(), vote_weight());
+  return std::hypot(std::hypot(clip_norm(), vote_weight()), weight_for(loss_share()));
 }
 
-// With one noise level for all coordinates, the count then takes budget_share of 1 / sigma^2.
-double Bounds::vote_weight() const {
-  if (!counts()) {
-    return 0;
-  }
-  return bounds_[0] * std::sqrt(adaptive_.budget_share / (1 - adaptive_.budget_share));
+// With one noise level for all coordinates, this one then takes `share` of 1 / sigma^2.
+double Bounds::weight_for(double share) const {
+  return share == 0 ? 0 : clip_norm() * std::sqrt(share / (1 - vote_share() - loss_share()));
+}
+
+at::Tensor Bounds::scaled_sum_of(const at::Tensor& losses) const {
+  const double upper = private_loss_.value().upper;
+  const at::Tensor clamped = losses.to(at::kDouble).nan_to_num(upper, upper, upper).clamp(0, upper);
+  return (clamped / upper).sum() * weight_for(loss_share());
+}
+
+double Bounds::unscaled_loss(double mean) const {
+  return mean / weight_for(loss_share()) * private_loss_.value().upper;
 }
 
 double Bounds::vote(double norm) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ class Bounds {
  public:
   // `names` has every parameter under each of its names. Throws std::invalid_argument.
   Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping& adaptive,
-         const model::Slots& slots, const NamedTensors& names);
+         const std::optional<PrivateLoss>& private_loss, const model::Slots& slots,
+         const NamedTensors& names);
   // The same clipping of other parameters. An adaptive bound stays where it has got to.
   Bounds for_slots(const ClipNorm& clip_norm, const model::Slots& slots,
                    const NamedTensors& names) const;
@@ -29,7 +31,7 @@ class Bounds {
 
   // The bound on the whole gradient.
   double clip_norm() const;
-  // The bound on the gradient and the count together.
+  // The bound on the gradient, the count and the loss together.
   double sensitivity() const;
 
   // Adaptive clipping also releases how many examples were not clipped, as one more coordinate.
@@ -40,6 +42,13 @@ class Bounds {
   void adapt(double mean_vote);
   void restore(double clip_norm);
 
+  // A private loss is one more coordinate too.
+  bool releases_loss() const { return private_loss_.has_value(); }
+  // What these examples add to it.
+  at::Tensor scaled_sum_of(const at::Tensor& losses) const;
+  // The mean loss, given the released mean of that coordinate.
+  double unscaled_loss(double mean) const;
+
   // One line that is equal on two ranks only if they clip alike.
   const std::string& description() const { return description_; }
 
@@ -47,10 +56,15 @@ class Bounds {
   void split_evenly(double clip_norm, const model::Slots& slots);
   void assign_by_name(const LayerBounds& layers, const model::Slots& slots,
                       const NamedTensors& names);
-  double vote_weight() const;
+  double vote_share() const { return counts() ? adaptive_.budget_share : 0; }
+  double loss_share() const { return private_loss_ ? private_loss_->budget_share : 0; }
+  // The most that one example adds to a coordinate that has this share of the budget.
+  double weight_for(double share) const;
+  double vote_weight() const { return weight_for(vote_share()); }
 
   Clipping kind_;
   AdaptiveClipping adaptive_;
+  std::optional<PrivateLoss> private_loss_;
   std::vector<double> bounds_;
   std::vector<std::size_t> group_of_slot_;
   double initial_clip_norm_ = 0;

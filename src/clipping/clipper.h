@@ -16,12 +16,12 @@ class Clipper {
  public:
   // Throws std::invalid_argument for bounds that do not fit.
   Clipper(const model::Parameters& parameters, Clipping kind, const ClipNorm& clip_norm,
-          const AdaptiveClipping& adaptive);
+          const AdaptiveClipping& adaptive, const std::optional<PrivateLoss>& private_loss);
 
   // Fits the bounds to the slots, if those have changed. Throws as the constructor does.
   void follow_slots();
 
-  // The length of the flat sum: the slots, and after them adaptive clipping's scaled count.
+  // The length of the flat sum: the slots, then any private loss, then adaptive clipping's count.
   std::int64_t sum_size() const;
 
   // Both use up the graph, and return the norms before clipping.
@@ -31,13 +31,18 @@ class Clipper {
   std::vector<double> add_batch(const at::Tensor& losses, const at::Tensor& sum);
   double add_example(const at::Tensor& loss, const at::Tensor& sum) const;
 
-  // Moves an adaptive bound, given the released sum, noised and divided by the plan's batch size.
+  // Both take the released sum, noised and divided by the plan's batch size. Call them in this
+  // order, as the loss was scaled by the bound.
+  std::optional<double> private_loss_in(const at::Tensor& noisy_mean) const;
+  // Moves an adaptive bound.
   void adapt(const at::Tensor& noisy_mean);
 
   const Bounds& bounds() const { return bounds_; }
   void restore_clip_norm(double clip_norm) { bounds_.restore(clip_norm); }
 
  private:
+  void add_losses(const at::Tensor& losses, const at::Tensor& sum) const;
+
   const model::Parameters& parameters_;
   std::int64_t fingerprint_;
   ClipNorm clip_norm_;

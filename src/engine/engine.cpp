@@ -34,7 +34,7 @@ struct Engine::State : detail::Training {
     run->require_idle();
     // A step whose clean-up failed may have left a record's trace in a buffer.
     inspector.abandon_step();
-    return {model, optimizer, clipper, *run, trained};
+    return {model, optimizer, clipper, *run, trained, update_is_whole};
   }
 
   std::weak_ptr<detail::StepInProgress> latest_step;
@@ -102,6 +102,16 @@ void Engine::save(const std::filesystem::path& path, const SaveOptions& options)
 
 SavedState Engine::load(const std::filesystem::path& path, const LoadOptions& options) {
   return checkpoint::load(state_->as_checkpoint(), path, options.assume_no_lost_steps);
+}
+
+SavedState Engine::start_or_resume(const std::filesystem::path& path, const SaveOptions& at_start,
+                                   const LoadOptions& on_resuming) {
+  state_->run->require_idle();
+  if (checkpoint::exists(world(), path)) {
+    return load(path, on_resuming);
+  }
+  save(path, at_start);
+  return at_start.extra;
 }
 
 void Engine::close() {

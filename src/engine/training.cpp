@@ -56,7 +56,9 @@ void update(Training& training, const at::Tensor& noisy_mean) {
       training.trained.insert(name);
     }
   }
+  training.update_is_whole = false;
   training.optimizer.step();
+  training.update_is_whole = true;
   training.outside_updates.accept(training.optimizer.parameters());
 }
 
@@ -68,10 +70,6 @@ void give_up(OpenStep& step) {
     if (refusal.voids_earlier_steps()) {
       step.void_earlier_steps();
     }
-    step.refuse();
-    step.abandon();
-  } catch (const PrivacyError&) {
-    step.refuse();
     step.abandon();
   } catch (...) {
     step.abandon();
@@ -103,8 +101,10 @@ Training::Training(Model model, Optimizer optimizer, const Plan& plan, const Eng
       optimizer(std::move(optimizer)),
       parameters(this->model.parameters),
       outside_updates(parameters.all()),
-      clipper(parameters, options.clipping, options.clip_norm, options.adaptive),
-      inspector(this->model, parameters, calls, plan, options.require),
+      clipper(parameters, options.clipping, options.clip_norm, options.adaptive,
+              options.private_loss),
+      inspector(this->model, parameters, calls, plan, options.require,
+                options.private_loss.has_value()),
       router(inspector, clipper, options.clipping_method) {
   outside_updates.accept(this->optimizer.parameters());
 }
@@ -138,12 +138,11 @@ independence::Task<StepResult> train_one_step(Training& training) {
     const at::TensorOptions type = training.parameters.sum_options();
     step.reshape(training.clipper.sum_size(), type, training.clipper.bounds().sensitivity());
     step.compare_weights(training.parameters);
-    // One record's presence shifts the dropout masks of the others, so those must be secret too.
     restore_random_state = model::save_random_state(training.model, type.device());
-    model::seed_random_state(training.model, type.device(), step.key_for_own_draws());
 
     for (const at::Tensor& batch : step.batches()) {  // charge, draw
-      figures.push_back(co_await training.router.add(batch, step.sum()));
+      const Key key = step.key_for_own_draws(std::ssize(figures));
+      figures.push_back(co_await training.router.add(batch, step.sum(), key));
       step.count(figures.back().losses.numel());
     }
 
@@ -159,8 +158,9 @@ independence::Task<StepResult> train_one_step(Training& training) {
   }
   const Release release = std::move(step).release();  // meet, count, reduce, noise
 
+  StepResult result{run.steps_taken(), unprotected_figures(release.draw, figures),
+                    training.clipper.private_loss_in(release.noisy_mean)};
   update(training, release.noisy_mean);
-  StepResult result{run.steps_taken(), unprotected_figures(release.draw, figures)};
   co_return result;
 }
 
@@ -172,9 +172,10 @@ independence::Task<StepResult> rehearse(Training& training) {
   const at::Tensor sum =
       at::zeros({training.clipper.sum_size()}, training.parameters.sum_options());
   const auto restore_random_state = model::save_random_state(training.model, sum.device());
+  const Key key;
   try {
     training.inspector.demand_check();
-    co_await training.router.add(batch, sum);
+    co_await training.router.add(batch, sum, key);
     co_await training.calls.word_to_release();
   } catch (const independence::UnsafeModel& refusal) {
     // The other ranks hear of it in the next step, which is refused too.

@@ -28,6 +28,8 @@ struct Training {
   model::Parameters parameters;
   // The names of the parameters that any step of the run may have changed.
   std::set<std::string> trained;
+  // False if an error in the optimizer may have left some parameters updated and others not.
+  bool update_is_whole = true;
   model::OutsideUpdates outside_updates;
   clipping::Clipper clipper;
   independence::Calls calls;

@@ -8,6 +8,7 @@
 
 #include "src/clipping/graph/trace.h"
 #include "src/compat/interception.h"
+#include "src/independence/dropout_masks.h"
 #include "src/independence/mixing.h"
 #include "src/independence/user_rules.h"
 #include "src/model/random_state.h"
@@ -43,11 +44,12 @@ std::optional<double> coin_behind(const Doubt* doubt, const Novelty& novelty) {
 }  // namespace
 
 Inspector::Inspector(const Model& model, const model::Parameters& parameters, Calls& calls,
-                     const Plan& plan, Independence required)
+                     const Plan& plan, Independence required, bool releases_losses)
     : model_(model),
       slots_(parameters.slots()),
       planned_steps_(plan.steps()),
       required_(required),
+      releases_losses_(releases_losses),
       state_(model, parameters, {provenance::holds_data, provenance::forget_shadow}),
       caller_(calls, model, state_, dataset_size(plan.sampling())) {
   compat::claim_dispatch_key();
@@ -70,6 +72,15 @@ void Inspector::begin_step(std::int64_t step) {
   }
   refuse_if_unsafe({});
   state_.remember(on_schedule ? Watches::verified : Watches::trusted);
+}
+
+void Inspector::begin_batch(const Key& key) {
+  key_of_batch_ = key;
+  seed_random_state();
+}
+
+void Inspector::seed_random_state() const {
+  model::seed_random_state(model_, slots_[0].parameter.device(), key_of_batch_.value());
 }
 
 void Inspector::end_step() {
@@ -123,11 +134,9 @@ Task<std::optional<Doubt>> Inspector::train(at::Tensor indices, UseLosses use) {
   co_await caller_.turn();
   // One example has nothing to mix with.
   const bool is_batch = indices.numel() > 1;
-  std::function<void()> restore_random_state;
-  if (is_batch) {
-    restore_random_state = model::save_random_state(model_, slots_[0].parameter.device());
-  }
+  std::optional<DropoutMasks> masks(std::in_place);
   Answer answer = co_await caller_.answer_for(indices);
+  masks->end_if_unused();
   const provenance::Findings& findings = answer.findings;
   Causes causes = causes_in(findings);
   const bool in_doubt = is_batch && is_in_doubt(findings);
@@ -138,12 +147,13 @@ Task<std::optional<Doubt>> Inspector::train(at::Tensor indices, UseLosses use) {
     use(answer.losses);
   }
   answer.losses.reset();
+  masks.reset();
 
   const model::CallEffects effects = caller_.end_call();
   in_training_.add(effects.changes);
   refuse_if_unsafe(std::move(causes), effects.reached_by_data, in_training_.disputed());
   if (in_doubt) {
-    restore_random_state();
+    seed_random_state();
     co_return findings;
   }
 
@@ -210,6 +220,10 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
     // Such a model may not even run on one example.
     if (!uses_batch_statistics) {
       verdict = co_await mixing.compare_with_examples();
+    }
+    if (releases_losses_ && !mixing.losses_agree()) {
+      clearance.obstacle =
+          "an example has another loss alone than in a batch, and private_loss releases the losses";
     }
     if (verdict == Verdict::independent && has_user_rule) {
       const bool rules_hold = co_await graph_matches_autograd(trial, mixing.indices(), slots_);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "shoal/model.h"
+#include "shoal/privacy/key.h"
 #include "shoal/privacy/plan.h"
 #include "shoal/privacy/report.h"
 #include "src/independence/caller.h"
@@ -30,13 +31,17 @@ using Doubt = provenance::Findings;
 // unsafe. Each refusal is an UnsafeModel, or a PrivacyError for losses of the wrong shape.
 class Inspector {
  public:
-  // Refuses a batch whose independence is less certain than `required`.
+  // Refuses a batch whose independence is less certain than `required`. With `releases_losses`,
+  // the losses' values must be independent too, and not only their gradients.
   Inspector(const Model& model, const model::Parameters& parameters, Calls& calls, const Plan& plan,
-            Independence required);
+            Independence required, bool releases_losses);
 
   void begin_step(std::int64_t step);
+  // Seeds the generators that the loss function draws from. One record's presence shifts the draws
+  // of the others, so those must be secret.
+  void begin_batch(const Key& key);
   // Hands the losses of `indices` to `use`, for training, unless there is a doubt. The random
-  // generators are then as they were before the call.
+  // generators are then as begin_batch() left them.
   Task<std::optional<Doubt>> train(at::Tensor indices, UseLosses use);
   // Keeps this step's changes to the model, if they are known not to depend on the data.
   void end_step();
@@ -54,6 +59,7 @@ class Inspector {
  private:
   using Names = std::set<std::string>;
 
+  void seed_random_state() const;
   bool is_in_doubt(const provenance::Findings& findings) const;
   void note_level(const provenance::Findings& findings);
   Task<> check_single_examples(at::Tensor index);
@@ -67,10 +73,12 @@ class Inspector {
   const model::Slots& slots_;
   std::int64_t planned_steps_;
   Independence required_;
+  bool releases_losses_;
   model::ModelState state_;
   Caller caller_;
   Novelty novelty_;
 
+  std::optional<Key> key_of_batch_;
   std::int64_t step_ = 0;
   std::int64_t steps_done_ = 0;
   std::int64_t checks_done_ = 0;

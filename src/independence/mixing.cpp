@@ -24,6 +24,10 @@ bool values_close(const at::Tensor& first, const at::Tensor& second, double rela
   return at::allclose(first, second, relative, absolute, /*equal_nan=*/true);
 }
 
+bool same_loss_but_for_rounding(const at::Tensor& first, const at::Tensor& second, bool coarse) {
+  return values_close(first, second, coarse ? 5e-2 : 1e-3, 1e-5);
+}
+
 // Large losses have informative gradients, where a tiny one may be mostly rounding. One probe moves
 // through the batch from its end, for mixing that touches only some places.
 std::vector<std::int64_t> choose_probes(const at::Tensor& losses,
@@ -107,6 +111,8 @@ Task<Verdict> MixingCheck::judge() {
     largest = std::max(largest, gradient_norm(single.gradient));
     batch_.gradient = gradient_difference(std::move(batch_.gradient), single.gradient);
     losses_alone.push_back(single.losses);
+    losses_agree_ = losses_agree_ &&
+                    same_loss_but_for_rounding(batch_.losses[probe], single.losses, batch_.coarse);
   }
   const double difference = gradient_norm(std::exchange(batch_.gradient, {}));
   if (largest == 0) {
@@ -200,7 +206,7 @@ Task<MixingCheck::Finding> MixingCheck::examine(std::int64_t probe) const {
     co_return spread <= kRoundedGradient / kRoundingSpread ? Finding::same : Finding::unexplained;
   }
   const bool coarse = in_batch.coarse;
-  const bool loss_moved = !values_close(in_batch.losses, single.losses, coarse ? 5e-2 : 1e-3, 1e-5);
+  const bool loss_moved = !same_loss_but_for_rounding(in_batch.losses, single.losses, coarse);
   const bool gross = distance.absolute > negligible_ &&
                      distance.relative > (loss_moved && !coarse ? 0.1 : 1) * kRoundedGradient;
 

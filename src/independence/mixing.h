@@ -29,6 +29,8 @@ class MixingCheck {
 
   // The examples that were compared. Each has a finite gradient.
   const at::Tensor& indices() const { return indices_; }
+  // Whether those that were screened also had the same loss alone as in the batch.
+  bool losses_agree() const { return losses_agree_; }
 
  private:
   enum class Finding { same, unexplained, by_size, by_content, grossly_by_content };
@@ -51,6 +53,7 @@ class MixingCheck {
   ReplacedDraws draws_;
   // With the gradient of the screened probes.
   Measurement batch_;
+  bool losses_agree_ = true;
 };
 
 }  // namespace shoal::independence

@@ -13,7 +13,8 @@ Router::Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod 
       method_(method),
       on_graph_(method != ClippingMethod::one_at_a_time) {}
 
-Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum) {
+Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum, Key key) {
+  inspector_.begin_batch(key);
   // One example has nothing to mix with, and needs no trace.
   if (indices.numel() == 1) {
     co_return co_await add_one_at_a_time(indices, sum);

@@ -21,7 +21,8 @@ class Router {
   Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod method);
 
   // Adds a batch, which is not empty, to `sum`. If it throws, `sum` is to be discarded.
-  Task<BatchFigures> add(at::Tensor indices, at::Tensor sum);
+  // The loss function's random draws come from `key`.
+  Task<BatchFigures> add(at::Tensor indices, at::Tensor sum, Key key);
 
   // `graph` or `one_at_a_time`; before the first batch, the one that will be tried.
   ClippingMethod last_method() const;

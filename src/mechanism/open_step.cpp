@@ -35,6 +35,16 @@ bool any_rank_says(const Meeting& meeting, StepWord word) {
   return std::ranges::any_of(meeting.words, [&](const Words& words) { return words[word] != 0; });
 }
 
+bool is_refusal(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const PrivacyError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
 // With different weights, a record's gradient would depend on its rank, and so on the other
 // records. Buffers are left out: a cache may grow on one rank and not on another.
 void require_same_weights(const NamedTensors& parameters, const World& world) {
@@ -88,10 +98,10 @@ void OpenStep::reshape(std::int64_t size, const at::TensorOptions& type, double 
   words_[kSensitivityWord] = std::bit_cast<std::int64_t>(sensitivity);
 }
 
-Key OpenStep::key_for_own_draws() const {
+Key OpenStep::key_for_own_draws(std::int64_t part) const {
   const Run& run = this->run();
-  return derive_key(derive_key(*run.key_, "own draws", run.steps_taken_), "rank",
-                    run.world().rank());
+  const Key of_step = derive_key(*run.key_, "own draws", run.steps_taken_);
+  return derive_key(derive_key(of_step, "rank", run.world().rank()), "part", part);
 }
 
 const std::vector<at::Tensor>& OpenStep::batches() {
@@ -157,11 +167,6 @@ void OpenStep::void_earlier_steps() {
   }
 }
 
-void OpenStep::refuse() {
-  run();
-  words_[kRefusedWord] = 1;
-}
-
 Release OpenStep::release() && {
   try {
     batches();
@@ -201,6 +206,7 @@ void OpenStep::abandon() noexcept {
   Run& run = *std::exchange(run_, nullptr);
   buffer_.reset();
   const std::exception_ptr failure = std::current_exception();
+  words_[kRefusedWord] = failure && is_refusal(failure) ? 1 : 0;
   try {
     meet(run, failure ? failure : std::make_exception_ptr(Abandoned()));
   } catch (...) {  // NOLINT(bugprone-empty-catch)

@@ -42,8 +42,9 @@ class OpenStep {
 
   // For a sum that is no longer what the run began with. Call it before batches().
   void reshape(std::int64_t size, const at::TensorOptions& type, double sensitivity);
-  // For this rank's own random draws in this step. It tells nothing of the batch or the noise.
-  Key key_for_own_draws() const;
+  // For this rank's own random draws in one part of this step, such as a physical batch. It tells
+  // nothing of the batch or the noise.
+  Key key_for_own_draws(std::int64_t part) const;
 
   // Charges the step, draws its batch, and cuts this rank's share into physical batches. Whatever
   // is refused before the first call costs nothing.
@@ -59,15 +60,13 @@ class OpenStep {
   void set_independence(Independence level);
   // Voids the guarantee of the steps before this one, on all ranks. Abandon this one next.
   void void_earlier_steps();
-  // Says that the step was refused. If it is the run's first, its charge is given back, as the
-  // run has then released nothing at all. Abandon it next.
-  void refuse();
 
   // Sums over the ranks, adds noise and divides by the plan's batch size. Throws on all ranks, and
   // releases nothing, if one has abandoned the step or has not counted exactly its share.
   [[nodiscard]] Release release() &&;
   // Releases nothing; the next step retries the same draw. The other ranks throw, and inside a
-  // catch block they are told of its exception.
+  // catch block they are told of its exception. If that is a PrivacyError in the run's first step,
+  // the charge is given back, as the run has then released nothing at all.
   void abandon() noexcept;
 
  private:

@@ -38,10 +38,11 @@ Run::Run(const Plan& plan, const CommonOptions& common, const SumOptions& sum)
     std::ranges::copy(shares_->settings(), std::back_inserter(settings));
     std::ranges::copy(sum.settings, std::back_inserter(settings));
     settings.emplace_back("size of the sum", std::to_string(size_));
-    auto differences =
-        plan.differences(Plan::from_json(communicator_.broadcast_text(plan.to_json())));
+    const Plan first_plan = Plan::from_json(communicator_.broadcast_text(plan.to_json()));
+    auto differences = plan.differences_beyond_rounding(first_plan);
     std::ranges::copy(differences_from_first(world_, settings), std::back_inserter(differences));
     refuse_differences(world_, differences);
+    adopt(first_plan);
   }
 
   use_key(world_.shared_key(key_for_new_run(common.key.value_or(Key()))), std::nullopt);
@@ -54,6 +55,13 @@ Run::Run(const Plan& plan, const CommonOptions& common, const SumOptions& sum)
       writer_.emplace(common.ledger, record_.info);
     }
   });
+}
+
+void Run::adopt(const Plan& plan) {
+  // An equal plan of its own has worked out its epsilon already.
+  if (plan != record_.info.plan) {
+    record_.info.plan = plan;
+  }
 }
 
 void Run::use_key(const Key& key, const std::optional<OrderSeed>& order_seed) {
@@ -120,13 +128,13 @@ ResumePoint Run::resume_point() {
   return {writer_.value().position(), source_->order_seed()};
 }
 
-void Run::resume(const ResumePoint& point, bool assume_no_lost_steps) {
+void Run::resume(const ResumePoint& point, const Plan& saved_plan, bool assume_no_lost_steps) {
   nlohmann::json resumed;
   communicator_.together("resuming the run", [&] {
     if (!writer_) {
       return;
     }
-    const std::int64_t steps = writer_->resume(point.position, assume_no_lost_steps);
+    const std::int64_t steps = writer_->resume(point.position, saved_plan, assume_no_lost_steps);
     half_resumed_ = true;
     if (traits_of(plan().sampling()).resumes_at_next_epoch) {
       // Fresh keys in mid-epoch could take a record twice.
@@ -140,7 +148,9 @@ void Run::resume(const ResumePoint& point, bool assume_no_lost_steps) {
   use_key(world_.shared_key(with_fresh_entropy(*key_)), resumed.at("order").get<OrderSeed>());
 
   const auto position = ledger::Position::from_json(resumed.at("position").get<std::string>());
+  adopt(saved_plan);
   steps_taken_ = record_.charged = position.steps;
+  record_.lost_steps = position.lost_steps;
   record_.info.secure = position.secure;
   record_.info.independence = position.independence;
   record_.info.outside_updates = position.outside_updates;

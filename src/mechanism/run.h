@@ -68,9 +68,10 @@ class Run {
 
   // On rank 0 only, and not collective. Throws FileError if the ledger cannot be written.
   ResumePoint resume_point();
-  // Collective; only rank 0's arguments count. Goes on after every step that was charged, with
-  // fresh keys. If the ledger refuses, all ranks throw and nothing has changed.
-  void resume(const ResumePoint& point, bool assume_no_lost_steps);
+  // Collective; only rank 0's `point` counts. Goes on after every step that was charged, with
+  // fresh keys, and with `saved_plan`, which must be this run's but for rounding. If the ledger
+  // refuses, all ranks throw and nothing has changed.
+  void resume(const ResumePoint& point, const Plan& saved_plan, bool assume_no_lost_steps);
   void close();
   // For steps that were released though their records may have affected one another.
   void void_guarantee();
@@ -91,6 +92,8 @@ class Run {
   void request_stop() noexcept { stop_requested_ = true; }
   bool done() const;
   std::int64_t steps_taken() const { return steps_taken_; }
+  // Those of steps_taken() that a crash or a skip has kept out of the weights.
+  std::int64_t lost_steps() const { return record_.lost_steps; }
   Report report() const;
   std::vector<at::Tensor> physical_batches(std::int64_t step) const;
 
@@ -100,6 +103,7 @@ class Run {
  private:
   friend class OpenStep;
 
+  void adopt(const Plan& plan);
   void use_key(const Key& key, const std::optional<OrderSeed>& order_seed);
   void give_back_first_step();
   // Zeros for the sum, padded to one equal slice for each rank.

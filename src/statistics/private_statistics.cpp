@@ -84,7 +84,8 @@ PrivateMoments private_moments(const std::function<at::Tensor(const at::Tensor& 
 
   const at::Tensor mean = release.narrow(0, 0, features).clamp(-1, 1);
   const at::Tensor mean_square = (release.narrow(0, features, features) + 1) / 2;
-  const double noise = plan->noise_multiplier() * clip_norm / static_cast<double>(dataset_size) / 2;
+  const double noise =
+      mechanism.plan().noise_multiplier() * clip_norm / static_cast<double>(dataset_size) / 2;
   const at::Tensor variance = (mean_square - mean.square()).clamp(std::min(noise, 1.0), 1.0);
   return {range.middle + range.half_width * mean, range.half_width * variance.sqrt(),
           mechanism.report()};

@@ -38,13 +38,9 @@ void live_until_killed(const ScratchDirectory& scratch, const Plan& plan, const 
   engine.emplace(
       task.model, optimizer, plan,
       EngineOptions{.clip_norm = 1.0, .key = seeded_key(), .ledger = scratch / "ledger"});
-  const auto save = [&] {
-    engine->save(scratch / "checkpoint", {.extra = {{{"weights", task.weights()}}}});
-  };
-  if (!std::filesystem::exists(scratch / "checkpoint")) {
-    save();
-  }
-  const SavedState extra = engine->load(scratch / "checkpoint");
+  const auto with_weights = [&] { return SaveOptions{.extra = {{{"weights", task.weights()}}}}; };
+  const auto save = [&] { engine->save(scratch / "checkpoint", with_weights()); };
+  const SavedState extra = engine->start_or_resume(scratch / "checkpoint", with_weights());
   if (!extra.tensors.at(0).second.equal(task.weights())) {
     throw std::runtime_error("the checkpoint mixes two saves");
   }

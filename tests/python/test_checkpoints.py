@@ -1,5 +1,8 @@
 import collections
+import copy
 import math
+import pickle
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -145,3 +148,89 @@ def test_a_run_resumes_on_another_world_size(tmp_path, two_ranks):
         engine.save(tmp_path / "checkpoint", {1: torch.ones(2)})
     expected = ({1: torch.ones(2)}, Toy(torch.optim.Adam).trained(REPEATABLE()))
     torch.testing.assert_close(two_ranks(resume_on_two_ranks, tmp_path), [expected] * 2)
+
+
+def test_lost_steps_give_a_warning_and_add_up(tmp_path):
+    toy = Toy()
+    for lost in (0, 1, 2):
+        with toy.engine(ledger=tmp_path / "ledger") as engine:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                engine.start_or_resume(tmp_path / "checkpoint")
+            assert any("lost to the model" in str(one.message) for one in caught) == (lost > 0)
+            assert engine.report().lost_steps == lost
+            engine.step(toy.loss)
+            engine.save(tmp_path / "checkpoint")
+            engine.step(toy.loss)
+    assert shoal.report_ledger(tmp_path / "ledger").total_epsilon is None
+
+
+def test_a_link_to_a_missing_checkpoint_starts_no_new_run(tmp_path):
+    (tmp_path / "checkpoint").symlink_to(tmp_path / "unmounted" / "checkpoint")
+    with pytest.raises(shoal.FileError):
+        Toy().engine().start_or_resume(tmp_path / "checkpoint")
+
+
+def test_a_run_keeps_the_noise_that_another_processor_calibrated(tmp_path):
+    there, here = plan(noise_multiplier=math.e), plan(noise_multiplier=math.e * (1 + 1e-10))
+    with Toy().engine(there, ledger=tmp_path / "ledger") as engine:
+        engine.save(tmp_path / "checkpoint")
+    with Toy().engine(here, ledger=tmp_path / "ledger") as engine:
+        engine.load(tmp_path / "checkpoint")
+        assert engine.plan.noise_multiplier == engine.report().noise_multiplier == math.e
+    other = Toy().engine(plan(noise_multiplier=math.e * 1.001), ledger=tmp_path / "ledger")
+    with pytest.raises(shoal.PrivacyError, match="noise_multiplier"):
+        other.load(tmp_path / "checkpoint")
+
+
+def train_with_noise_that_differs_in_rounding():
+    toy = Toy()
+    rank = torch.distributed.get_rank()
+    engine = toy.engine(plan(noise_multiplier=math.e * (1 + 1e-10 * rank)))
+    engine.step(toy.loss)
+    return engine.plan.noise_multiplier
+
+
+def test_all_ranks_take_the_noise_of_the_first(two_ranks):
+    assert two_ranks(train_with_noise_that_differs_in_rounding) == [math.e] * 2
+
+
+def test_half_an_update_is_not_saved(tmp_path):
+    def fail(*_):
+        raise MemoryError
+
+    toy = Toy()
+    engine = toy.engine(ledger=tmp_path / "ledger")
+    engine.save(tmp_path / "checkpoint")
+    saved = (tmp_path / "checkpoint").read_bytes()
+    with toy.optimizer.register_step_post_hook(fail), pytest.raises(MemoryError):
+        engine.step(toy.loss)
+    with pytest.raises(shoal.PrivacyError, match="cut short"):
+        engine.save(tmp_path / "checkpoint")
+    assert (tmp_path / "checkpoint").read_bytes() == saved
+    engine.load(tmp_path / "checkpoint")
+    engine.save(tmp_path / "checkpoint")
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_an_engine_is_saved_and_not_copied(duplicate):
+    with pytest.raises(TypeError, match=r"engine\.save"):
+        duplicate(Toy().engine())
+
+
+def test_settings_and_results_can_be_pickled():
+    toy = Toy()
+    private_loss = shoal.PrivateLoss(upper=3, budget_share=0.2)
+    engine = toy.engine(private_loss=private_loss)
+    result = engine.step(toy.loss)
+    values = [
+        private_loss,
+        shoal.AdaptiveClipping(target_quantile=0.7, rate=0.1, budget_share=0.3),
+        engine.check(toy.loss),
+        result.unprotected,
+        shoal.check_replicas(toy.model),
+    ]
+    for value in values:
+        for twin in (pickle.loads(pickle.dumps(value)), copy.deepcopy(value)):
+            for name in (name for name in dir(value) if not name.startswith("_")):
+                assert repr(getattr(twin, name)) == repr(getattr(value, name))
+    assert copy.copy(result).loss == result.loss

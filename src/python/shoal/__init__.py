@@ -57,6 +57,7 @@ _ON_FIRST_USE = {
     "FederatedEngine": "_training",
     "Mechanism": "_training",
     "Moments": "_training",
+    "PrivateLoss": "_training",
     "PrivateMoments": "_training",
     "ReplicaCheck": "_training",
     "StepResult": "_training",
@@ -84,6 +85,7 @@ if TYPE_CHECKING:
     from shoal._training import FederatedEngine as FederatedEngine
     from shoal._training import Mechanism as Mechanism
     from shoal._training import Moments as Moments
+    from shoal._training import PrivateLoss as PrivateLoss
     from shoal._training import PrivateMoments as PrivateMoments
     from shoal._training import ReplicaCheck as ReplicaCheck
     from shoal._training import StepResult as StepResult

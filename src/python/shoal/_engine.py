@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -24,8 +24,9 @@ from shoal._outside_updates import OptimizerWatch
 from shoal._privacy import Key, Plan, Report
 from shoal._signals import HeldSignals
 from shoal._steps import Steps
-from shoal._training import AdaptiveClipping, CheckResult, NativeEngine, StepResult
+from shoal._training import AdaptiveClipping, CheckResult, NativeEngine, PrivateLoss, StepResult
 from shoal._training_step import CallNotes, TrainingStep
+from shoal._worker_seeds import with_secret_draws
 
 if TYPE_CHECKING:
     from shoal._privacy import Shard
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 class Engine:
     """Trains a model with DP-SGD, as `plan` says.
 
-    On several ranks, each must call the constructor, `step`, `save` and `load`.
+    On several ranks, each must call the constructor, `step` and the methods for checkpoints.
 
     Args:
         model: A module, or its named parameters. It is never wrapped or changed.
@@ -54,6 +55,7 @@ class Engine:
         timeout: The longest wait for another rank, in seconds. By default ten minutes.
         adaptive: The settings of "adaptive" clipping.
         require: With "traced", a step in which data goes where it cannot be traced is refused.
+        private_loss: Gives each step's result a `loss` that may be published.
     """
 
     __module__ = "shoal"
@@ -75,8 +77,10 @@ class Engine:
         timeout: float | timedelta | None = None,
         adaptive: AdaptiveClipping | None = None,
         require: str = "tested",
+        private_loss: PrivateLoss | None = None,
     ) -> None:
         self._plan = plan
+        self._is_seeded = key is not None and not key.secure
         self._model = ModelView(model)
         self._optimizer = None if optimizer is None else OptimizerView(optimizer)
         self._busy = threading.Lock()
@@ -101,7 +105,9 @@ class Engine:
             timeout=timeout,
             adaptive=adaptive,
             require=require,
+            private_loss=private_loss,
         )
+        self._follow_native_plan()
         self._optimizer_watch = OptimizerWatch(self._native, self._busy)
         # Python need not destroy objects at exit, and the ledger gives unused steps back on close.
         weakref.finalize(self, self._native.close)
@@ -167,6 +173,8 @@ class Engine:
         source = None
         if dataset is not None:
             size = self._plan.sampling.dataset_size
+            if num_workers and not self._is_seeded:
+                loader_options = with_secret_draws(loader_options)
             source = Source(dataset, size, collate_fn, num_workers, loader_options)
         elif collate_fn is not None or num_workers or loader_options:
             raise ValueError("collate_fn, num_workers and the loader's options need a dataset")
@@ -211,13 +219,28 @@ class Engine:
         engine without one must be told `assume_no_lost_steps`, which the report then states.
         Raises FileError if the file is unreadable, and PrivacyError if it does not fit this run.
         """
-        with self._exclusive("load"):
-            self._loads += 1
-            extra = self._model.as_in_state_dict(
-                lambda: self._native.load(path, assume_no_lost_steps)
-            )
-            self._began_at = self.steps_taken
-        return _state.decode(*extra)
+        return self._resume("load", lambda: self._native.load(path, assume_no_lost_steps))
+
+    def start_or_resume(
+        self,
+        path: str | os.PathLike[str],
+        extra: object = None,
+        *,
+        trainable_only: bool = False,
+        assume_no_lost_steps: bool = False,
+    ) -> Any:
+        """Loads the checkpoint at `path` if there is one, and otherwise saves one there.
+
+        A crash before your first `save` then cannot start a second run. Returns the checkpoint's
+        `extra`, which at the start is a copy of the one given.
+        """
+        tensors, json = _state.encode(extra, "extra")
+        return self._resume(
+            "start_or_resume",
+            lambda: self._native.start_or_resume(
+                path, tensors, json, trainable_only, assume_no_lost_steps
+            ),
+        )
 
     def close(self) -> None:
         """Ends the run and lets go of the ledger, as a `with` block does. report() still works."""
@@ -229,6 +252,12 @@ class Engine:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "An engine cannot be pickled or copied: two copies would repeat each other's noise and "
+            "spend the budget twice. Use engine.save(path), and load it into a new engine."
+        )
 
     def physical_batches(self, step: int) -> list[Tensor]:
         """For a loader of your own: this rank's indices, call by call, once steps_taken is `step`.
@@ -265,7 +294,7 @@ class Engine:
 
     @property
     def plan(self) -> Plan:
-        """The plan that this engine runs."""
+        """The plan that runs, with the noise multiplier of rank 0 or of the loaded checkpoint."""
         return self._plan
 
     @property
@@ -277,6 +306,20 @@ class Engine:
     def world_size(self) -> int:
         """The number of ranks that share each batch."""
         return self._native.world_size
+
+    def _resume(self, method: str, load: Callable[[], tuple[list[tuple[str, Tensor]], str]]) -> Any:
+        with self._exclusive(method):
+            self._loads += 1
+            try:
+                extra = self._model.as_in_state_dict(load)
+            finally:
+                self._follow_native_plan()
+            self._began_at = self.steps_taken
+        return _state.decode(*extra)
+
+    def _follow_native_plan(self) -> None:
+        if self._native.plan != self._plan:
+            self._plan = self._native.plan
 
     def _call_notes(self) -> CallNotes:
         return CallNotes(lambda: self.checking)

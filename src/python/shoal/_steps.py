@@ -71,5 +71,5 @@ class Steps:
             return plan.steps
         if self._end is not None:
             return self._end
-        length = plan.sampling.steps_per_epoch
+        length = plan.steps_per_epoch
         return min(plan.steps, (self._engine.steps_taken // length + self._epochs) * length)

@@ -1,6 +1,7 @@
 #include "shoal/engine.h"
 
 #include "src/python/bindings/training/bindings.h"
+#include "src/python/bindings/training/pickling.h"
 
 namespace shoal::python {
 namespace {
@@ -11,7 +12,7 @@ Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view,
                    const KeyArgument& key, const LedgerArgument& ledger,
                    const ProcessGroupArgument& process_group, const ShardArgument& shard,
                    const TimeoutArgument& timeout, const std::optional<AdaptiveClipping>& adaptive,
-                   const std::string& require) {
+                   const std::string& require, const std::optional<PrivateLoss>& private_loss) {
   const EngineOptions options{.clip_norm = clip_norm,
                               .physical_batch_size = physical_batch_size,
                               .clipping = parse_clipping(clipping),
@@ -22,7 +23,8 @@ Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view,
                               .shard = shard,
                               .timeout = seconds_of(timeout),
                               .adaptive = adaptive.value_or(AdaptiveClipping{}),
-                              .require = parse_independence(require)};
+                              .require = parse_independence(require),
+                              .private_loss = private_loss};
   Model model = model_of(model_view);
   Optimizer optimizer = optimizer_of(optimizer_view);
   const py::gil_scoped_release released;
@@ -40,7 +42,24 @@ void bind_adaptive_clipping(py::module_& module) {
       .def_readonly("rate", &AdaptiveClipping::rate,
                     "The rate of the update C <- C * exp(-rate * (unclipped share - target)).")
       .def_readonly("budget_share", &AdaptiveClipping::budget_share,
-                    "The share of each step's budget that pays for the count.");
+                    "The share of each step's budget that pays for the count.")
+      .def(pickled_as(&AdaptiveClipping::target_quantile, &AdaptiveClipping::rate,
+                      &AdaptiveClipping::budget_share));
+}
+
+void bind_private_loss(py::module_& module) {
+  py::class_<PrivateLoss>(module, "PrivateLoss", "Asks for a mean loss that may be published.")
+      .def(py::init<double, double>(), py::kw_only(), "upper"_a,
+           "budget_share"_a = PrivateLoss().budget_share)
+      .def_readonly("upper", &PrivateLoss::upper,
+                    "Each loss is clamped to [0, upper]. One that is not finite counts as upper.")
+      .def_readonly("budget_share", &PrivateLoss::budget_share,
+                    "The share of each step's budget that pays for the loss.")
+      .def(pickled_as(&PrivateLoss::upper, &PrivateLoss::budget_share))
+      .def("__repr__", [](const PrivateLoss& self) {
+        return call_repr("PrivateLoss",
+                         py::dict("upper"_a = self.upper, "budget_share"_a = self.budget_share));
+      });
 }
 
 void bind_step_result(py::module_& module) {
@@ -53,10 +72,15 @@ void bind_step_result(py::module_& module) {
       .def_readonly("batch_size", &Unprotected::batch_size, "The examples drawn, over all ranks.")
       .def_readonly("local_batch_size", &Unprotected::local_batch_size)
       .def_readonly("norms", &Unprotected::norms,
-                    "The gradient norms of this rank's examples, before clipping.");
+                    "The gradient norms of this rank's examples, before clipping.")
+      .def(pickled_as(&Unprotected::loss, &Unprotected::indices, &Unprotected::batch_size,
+                      &Unprotected::local_batch_size, &Unprotected::norms));
   py::class_<StepResult>(module, "StepResult", "What Engine.step() returns.")
       .def_readonly("step", &StepResult::step, "Counted from 1: steps_taken after this step.")
       .def_readonly("unprotected", &StepResult::unprotected)
+      .def_readonly("loss", &StepResult::loss,
+                    "With private_loss, a noisy mean loss that may be published. Else None.")
+      .def(pickled_as(&StepResult::step, &StepResult::unprotected, &StepResult::loss))
       .def("__repr__", [](const StepResult& self) {
         return call_repr("StepResult", py::dict("step"_a = self.step));
       });
@@ -72,6 +96,16 @@ void bind_check_result(py::module_& module) {
           R"("traced" or "tested".)")
       .def_readonly("obstacle", &CheckResult::obstacle,
                     "Why the examples go one at a time, unless you asked for that. Else empty.")
+      .def(py::pickle(
+          [](const CheckResult& self) {
+            return std::tuple(std::string(name_of(self.clipping_method)),
+                              std::string(name_of(self.independence)), self.obstacle);
+          },
+          [](const std::tuple<std::string, std::string, std::string>& state) {
+            const auto& [method, independence, obstacle] = state;
+            return CheckResult{parse_clipping_method(method), parse_independence(independence),
+                               obstacle};
+          }))
       .def("__repr__", [](const CheckResult& self) {
         return call_repr(
             "CheckResult",
@@ -106,6 +140,7 @@ void bind_training_step(py::module_& module) {
 
 void bind_engine(py::module_& module) {
   bind_adaptive_clipping(module);
+  bind_private_loss(module);
   bind_step_result(module);
   bind_check_result(module);
   bind_training_step(module);
@@ -114,7 +149,7 @@ void bind_engine(py::module_& module) {
   py::class_<Engine>(module, "NativeEngine", py::release_gil_before_calling_cpp_dtor())
       .def(py::init(&make_engine), "model"_a, "optimizer"_a, "plan"_a, py::kw_only(), "clip_norm"_a,
            "physical_batch_size"_a, "clipping"_a, "clipping_method"_a, "key"_a, "ledger"_a,
-           "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a, "require"_a)
+           "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a, "require"_a, "private_loss"_a)
       .def("begin_step", &Engine::begin_step, ReleaseGil())
       .def(
           "check",
@@ -143,6 +178,18 @@ void bind_engine(py::module_& module) {
             return std::pair(std::move(extra.tensors), std::move(extra.json));
           },
           "path"_a, "assume_no_lost_steps"_a, ReleaseGil())
+      .def(
+          "start_or_resume",
+          [](Engine& self, const std::filesystem::path& path, const NamedTensors& tensors,
+             const std::string& json, bool trainable_only, bool assume_no_lost_steps) {
+            SavedState extra = self.start_or_resume(
+                path, {.extra = {tensors, json}, .trainable_only = trainable_only},
+                {.assume_no_lost_steps = assume_no_lost_steps});
+            return std::pair(std::move(extra.tensors), std::move(extra.json));
+          },
+          "path"_a, "tensors"_a, "json"_a, "trainable_only"_a, "assume_no_lost_steps"_a,
+          ReleaseGil())
+      .def_property_readonly("plan", [](const Engine& self) { return self.plan(); })
       .def_property_readonly("done", &Engine::done)
       .def_property_readonly("steps_taken", &Engine::steps_taken)
       .def_property_readonly("checking", &Engine::checking)

@@ -1,6 +1,7 @@
-// For shoal/_collation.py, which tells provenance whose samples a batch is made of.
+// For loading batches: shoal/_collation.py tells provenance whose samples each is made of.
 
 #include "src/independence/provenance/tracker.h"
+#include "src/model/random_state.h"
 #include "src/python/bindings/training/bindings.h"
 
 namespace shoal::python {
@@ -77,6 +78,11 @@ void bind_provenance(py::module_& module) {
       "note_sizes",
       [](std::vector<std::int64_t> sizes) { current_tracker()->note_sizes(std::move(sizes)); },
       "sizes"_a);
+
+  module.def(
+      "seed_torch_secretly",
+      [] { model::seed_random_state(Model(NamedTensors()), at::kCPU, Key()); },
+      "From the system's entropy, with more bits than torch.seed() takes.");
 
   py::class_<Following>(module, "Following", "Follows records within a `with` block.")
       .def(py::init<std::int64_t, const py::typing::Callable<py::str()>&>(), "examples"_a,

@@ -2,6 +2,7 @@
 
 #include "shoal/private_statistics.h"
 #include "src/python/bindings/training/bindings.h"
+#include "src/python/bindings/training/pickling.h"
 
 namespace shoal::python {
 namespace {
@@ -144,7 +145,8 @@ void bind_private_moments(py::module_& module) {
       .def_readonly("mean", &PrivateMoments::mean, "For each feature, within its bounds.")
       .def_readonly("stddev", &PrivateMoments::stddev,
                     "Never smaller than the noise can resolve, so it is safe to divide by.")
-      .def_readonly("report", &PrivateMoments::report);
+      .def_readonly("report", &PrivateMoments::report)
+      .def(pickled_as(&PrivateMoments::mean, &PrivateMoments::stddev, &PrivateMoments::report));
   const PrivateMomentsOptions defaults;
   module.def("private_moments", &release_moments, "data"_a, py::kw_only(), "lower"_a, "upper"_a,
              "delta"_a, "epsilon"_a = py::none(), "noise_multiplier"_a = py::none(),

@@ -1,5 +1,6 @@
 #include "shoal/replicas.h"
 #include "src/python/bindings/training/bindings.h"
+#include "src/python/bindings/training/pickling.h"
 
 namespace shoal::python {
 namespace {
@@ -50,6 +51,7 @@ void bind_world(py::module_& module) {
       .def_readonly("name", &ReplicaCheck::name, "The first parameter or buffer that differs.")
       .def_readonly("ranks", &ReplicaCheck::ranks, "The ranks on which it differs from rank 0's.")
       .def_readonly("message", &ReplicaCheck::message)
+      .def(pickled_as(&ReplicaCheck::name, &ReplicaCheck::ranks, &ReplicaCheck::message))
       .def_property_readonly("identical", &ReplicaCheck::identical)
       .def("__bool__", &ReplicaCheck::identical)
       .def("__repr__", [](const ReplicaCheck& self) {
