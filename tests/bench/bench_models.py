@@ -10,18 +10,18 @@ import statistics
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 
 import torch
 
 from other_build import time_ratios
-from trainers import TRAINERS
+from trainers import TRAINERS, steps_with_experiments
 from workloads import GPU_WORKLOADS, WORKLOADS
 
 ALL_WORKLOADS = WORKLOADS | GPU_WORKLOADS
 SAME_SUM = 1e-3
 MEBIBYTE = 2**20
-# Experiments run in step 0, in the steps that are powers of two, and then once in this many.
-EXPERIMENT_PERIOD = 128
+LONG_RUN = 10_000
 
 
 def build(name):
@@ -76,22 +76,25 @@ def peak_memory(name, trainer, options):
 
 
 def step_times(name, trainers, options):
-    """Each trainer's times in rounds without an experiment, and those of shoal's steps with one."""
+    """Each trainer's times in rounds without an experiment, those of shoal's steps with one, and
+    how much longer its forward passes took than the plain ones."""
     steps = {trainer: TRAINERS[trainer](build(name), 1.0) for trainer in trainers}
-    experiments = []
+    experiments, following = [], []
 
     def take_round(names):
-        seconds, is_ordinary = {}, True
+        seconds, notes = {}, {}
         for trainer in names:
             start = time.perf_counter()
-            ran_experiment = steps[trainer]()
+            notes[trainer] = steps[trainer]()
             if options.device == "cuda":
                 torch.cuda.synchronize()
             seconds[trainer] = time.perf_counter() - start
-            if ran_experiment:
-                experiments.append(seconds[trainer])
-                is_ordinary = False
-        return [seconds] if is_ordinary else []
+        if notes["shoal"].ran_experiment:
+            experiments.append(seconds["shoal"])
+            return []
+        if "plain" in notes:
+            following.append(notes["shoal"].forward_seconds - notes["plain"].forward_seconds)
+        return [seconds]
 
     # The first step is cold, and its experiment is wider than the rest.
     take_round(trainers)
@@ -102,7 +105,8 @@ def step_times(name, trainers, options):
     end = time.perf_counter() + options.seconds
     while time.perf_counter() < end or len(rounds) < options.rounds:
         rounds += take_round(trainers)
-    return {trainer: [seconds[trainer] for seconds in rounds] for trainer in trainers}, experiments
+    times = {trainer: [seconds[trainer] for seconds in rounds] for trainer in trainers}
+    return times, experiments, following
 
 
 def measure_speed(name, options):
@@ -117,10 +121,21 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def count_experiments(padded):
+    torch.set_num_threads(1)
+    return steps_with_experiments(LONG_RUN, padded)
+
+
+@cache
+def experiments_in_long_run(padded):
+    return in_new_process(count_experiments, padded)
+
+
 def report(name, options):
     print(name, flush=True)
-    times, experiments = in_new_process(measure_speed, name, options)
-    extra = (statistics.median(experiments) - statistics.median(times["shoal"])) / EXPERIMENT_PERIOD
+    times, experiments, following = in_new_process(measure_speed, name, options)
+    count = experiments_in_long_run(name.startswith("padded"))
+    extra = (statistics.median(experiments) - statistics.median(times["shoal"])) * count / LONG_RUN
     times["shoal"] = [seconds + extra for seconds in times["shoal"]]
     plain = times.pop("plain")
     print(f"  plain: {statistics.median(plain) * 1e3:.1f} ms, {len(plain)} rounds", end="")
@@ -136,7 +151,9 @@ def report(name, options):
             flush=True,
         )
         if trainer == "shoal":
-            print(f", {extra / statistics.median(seconds):.1%} of it for experiments", end="")
+            step = statistics.median(seconds)
+            print(f", of which provenance {statistics.median(following) / step:.1%}", end="")
+            print(f" and {count} experiments in {LONG_RUN} steps {extra / step:.1%}", end="")
         if not options.no_memory:
             memory = in_new_process(peak_memory, name, trainer, options)
             print(f", memory {memory / plain_memory:.2f}x", end="")

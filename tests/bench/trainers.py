@@ -1,5 +1,7 @@
 """One training step of a workload, by each contender. Each function returns that step."""
 
+import time
+from dataclasses import dataclass
 from functools import partial
 
 import opacus.grad_sample
@@ -11,6 +13,13 @@ import shoal
 from workloads import pad
 
 CLIP_NORM = 0.1
+
+
+@dataclass
+class StepNotes:
+    # In making the batch and its losses, which is where shoal follows the records.
+    forward_seconds: float = 0.0
+    ran_experiment: bool = False
 
 
 def sgd(model):
@@ -26,45 +35,81 @@ def padded_losses(work, batch):
     return work.losses(work.model(**inputs).logits, labels)
 
 
+def indexed_losses(work, indices):
+    return work.losses(logits_of(work.model(work.inputs[indices])), work.labels[indices])
+
+
 def plain(work, noise):
     optimizer = sgd(work.model)
 
     def step():
         optimizer.zero_grad()
+        start = time.perf_counter()
         if work.texts:
             losses = padded_losses(work, pad(work.texts))
         else:
-            losses = work.losses(logits_of(work.model(work.inputs)), work.labels)
+            losses = indexed_losses(work, torch.arange(len(work.inputs)))
+        notes = StepNotes(time.perf_counter() - start)
         losses.mean().backward()
         optimizer.step()
+        return notes
 
     return step
 
 
 def with_shoal(work, noise):
-    """Its step says whether it ran an experiment."""
     # The batch is the whole dataset, so every contender gets the same examples in every step.
     sampling = shoal.Poisson(len(work.inputs), len(work.inputs))
     plan = shoal.Plan(sampling, steps=100_000, noise_multiplier=noise, delta=1e-5)
     engine = shoal.Engine(
         work.model, sgd(work.model), plan, clip_norm=CLIP_NORM, clipping_method="graph"
     )
-    checking = []
+    take_step = engine.step
+    notes = StepNotes()
 
-    def losses(batch):
-        checking.append(engine.checking)
-        if work.texts:
-            return padded_losses(work, batch)
-        return work.losses(logits_of(work.model(work.inputs[batch])), work.labels[batch])
+    def noted(loss_fn, indices):
+        notes.ran_experiment |= engine.checking
+        start = time.perf_counter()
+        losses = loss_fn(indices)
+        notes.forward_seconds += time.perf_counter() - start
+        return losses
 
-    steps = engine.steps(losses, work.texts, pad) if work.texts else engine.steps(losses)
+    # Here and not in the loss function, so as to include the collator.
+    engine.step = lambda loss_fn: take_step(partial(noted, loss_fn))
+    if work.texts:
+        steps = engine.steps(partial(padded_losses, work), work.texts, pad)
+    else:
+        steps = engine.steps(partial(indexed_losses, work))
 
     def step():
-        checking.clear()
+        nonlocal notes
+        notes = StepNotes()
         next(steps)
-        return any(checking)
+        return notes
 
     return step
+
+
+def steps_with_experiments(steps, padded):
+    """Counted in a run of a tiny model. If `padded`, its texts have up to 512 tokens."""
+    torch.manual_seed(0)
+    lengths = (60 * (0.7 * torch.randn(5000)).exp()).clamp(1, 512) if padded else torch.ones(5000)
+    texts = [torch.ones(int(length), dtype=torch.long) for length in lengths]
+    model = torch.nn.Embedding(2, 1)
+    sampling = shoal.FixedSize(len(texts), 8)
+    plan = shoal.Plan(sampling, steps=steps, noise_multiplier=1.0, delta=1e-5)
+    engine = shoal.Engine(model, None, plan, clip_norm=CLIP_NORM, clipping_method="graph")
+    checked = set()
+
+    def losses(batch):
+        if engine.checking:
+            checked.add(engine.steps_taken)
+        inputs, _ = batch
+        return (model(inputs["input_ids"])[..., 0] * inputs["attention_mask"]).sum(1)
+
+    for _ in engine.steps(losses, texts, pad):
+        pass
+    return len(checked)
 
 
 def opacus_options(work, noise):
