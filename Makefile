@@ -30,7 +30,7 @@ configure = $(PREFIX)/bin/cmake -B $(BUILD) -G Ninja --log-level=ERROR -DCMAKE_P
 # $(call compile,TARGETS): everything, if none is named.
 compile = $(PREFIX)/bin/ninja -C $(BUILD) -j $(JOBS) $(1)
 
-.PHONY: help demo build python test trials sanitize lint format bench check-install data clean
+.PHONY: help demo build python test trials sweep sanitize lint format bench check-install data clean
 # The targets share one environment and one build directory; JOBS sets the parallelism.
 .NOTPARALLEL:
 
@@ -69,6 +69,12 @@ trials: ## look for false alarms in 2,000 steps of seven honest models; ARGS=--h
 	@$(call configure,PYTHON)
 	@$(call compile,shoal_python)
 	$(PYTHON) tests/trials/false_alarms.py $(ARGS)
+
+sweep: data ## run the demo with each of its settings changed, and plot that in docs/sweep.svg
+	@$(call install,sweep)
+	@$(call configure,EXAMPLES PYTHON)
+	@$(call compile,bin/fashion_mnist shoal_python)
+	$(PYTHON) examples/sweep.py $(BUILD)/bin/fashion_mnist docs/sweep.svg --data $(DATA) $(ARGS)
 
 # A build of its own, without Python. ONLY=privacy leaves LibTorch out too.
 sanitize: override BUILD := $(BUILD)-sanitize$(ONLY:%=-%)

@@ -80,28 +80,32 @@ at::Tensor flat_weights(const torch::nn::Module& model) {
 at::Tensor train(shoal::Engine& engine, const torch::nn::Module& model,
                  const shoal::LossFunction& loss_fn, const Flags& flags) {
   at::Tensor average = flat_weights(model);
-  if (!flags.resume.empty()) {
-    const shoal::SavedState extra =
-        engine.load(flags.resume, {.assume_no_lost_steps = flags.assume_no_lost_steps});
-    average.copy_(extra.tensors.empty() ? flat_weights(model) : extra.tensors.front().second);
-  }
+  const shoal::SaveOptions with_average{.extra = {.tensors = {{"average", average}}}};
   const auto save = [&] {
     if (!flags.checkpoint.empty()) {
-      engine.save(flags.checkpoint, {.extra = {.tensors = {{"average", average}}}});
+      engine.save(flags.checkpoint, with_average);
     }
   };
-  save();
+  if (!flags.checkpoint.empty()) {
+    const shoal::LoadOptions trust{.assume_no_lost_steps = flags.assume_no_lost_steps};
+    // A second file is named in order to be read, so it must be there.
+    const shoal::SavedState extra =
+        flags.resume.empty() || flags.resume == flags.checkpoint
+            ? engine.start_or_resume(flags.checkpoint, with_average, trust)
+            : engine.load(flags.resume, trust);
+    average.copy_(extra.tensors.empty() ? flat_weights(model) : extra.tensors.front().second);
+  }
   std::optional<Progress> progress;
   if (engine.world().rank() == 0) {
     progress.emplace(engine.plan(), engine.steps_taken());
   }
   while (!engine.done()) {
-    const std::int64_t step = engine.step(loss_fn).step;
-    average.lerp_(flat_weights(model), 16 / (15 + static_cast<double>(step)));
+    const shoal::StepResult result = engine.step(loss_fn);
+    average.lerp_(flat_weights(model), 16 / (15 + static_cast<double>(result.step)));
     if (progress) {
-      progress->show(step);
+      progress->show(result);
     }
-    if (step % shoal::steps_per_epoch(engine.plan().sampling()) == 0) {
+    if (result.step % engine.plan().steps_per_epoch() == 0) {
       save();
     }
   }
@@ -158,9 +162,11 @@ void run(const Flags& flags) {
   const Dataset training(flags.data, "train", world.device());
   const Dataset test(flags.data, "t10k", world.device());
 
-  shoal::EngineOptions options{.clip_norm = flags.clip_norm,
-                               .physical_batch_size = flags.physical_batch_size,
-                               .process_group = world};
+  shoal::EngineOptions options{
+      .clip_norm = flags.clip_norm,
+      .physical_batch_size = flags.physical_batch_size,
+      .process_group = world,
+      .private_loss = shoal::PrivateLoss{.upper = 4, .budget_share = 0.01}};
   if (!flags.ledger.empty()) {
     options.ledger = flags.ledger;
   }

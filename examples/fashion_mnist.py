@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import fashion_data
 import shoal
+from progress import run_with_bar
 
 
 def main() -> None:
@@ -23,9 +24,16 @@ def main() -> None:
 
     sampling = shoal.Poisson(dataset_size=len(x), batch_size=arguments.batch_size)
     plan = shoal.Plan(sampling, epochs=arguments.epochs, epsilon=arguments.epsilon, delta=1e-5)
-    engine = shoal.Engine(model, optimizer, plan, clip_norm=0.1, physical_batch_size=256)
-    while not engine.done:
-        engine.step(lambda idx: F.cross_entropy(model(x[idx]), y[idx], reduction="none"))
+    engine = shoal.Engine(
+        model,
+        optimizer,
+        plan,
+        clip_norm=0.1,
+        physical_batch_size=256,
+        private_loss=shoal.PrivateLoss(upper=4, budget_share=0.01),
+    )
+    steps = engine.steps(lambda idx: F.cross_entropy(model(x[idx]), y[idx], reduction="none"))
+    run_with_bar(engine, steps)
 
     if engine.rank == 0:
         print(engine.report())

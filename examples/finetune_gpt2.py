@@ -19,9 +19,9 @@ import torch
 import transformers
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from tqdm import tqdm
 
 import shoal
+from progress import run_with_bar
 
 NO_LABEL = -100
 
@@ -114,10 +114,10 @@ def main() -> None:
         plan,
         clip_norm=1.0,
         physical_batch_size=options.physical_batch_size,
+        private_loss=shoal.PrivateLoss(upper=8),
     )
     steps = engine.steps(lambda indices: record_losses(model, pad([training[i] for i in indices])))
-    for _ in tqdm(steps, disable=None):
-        pass
+    run_with_bar(engine, steps)
 
     after = perplexity(model, held_out, options.physical_batch_size)
     if options.output:

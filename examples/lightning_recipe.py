@@ -50,8 +50,10 @@ class PrivateClassifier(lightning.LightningModule):
 
     def training_step(self, step: int) -> None:
         # This leaves the noisy gradient in .grad. As backward() is never called, DDP adds nothing.
-        next(self.private_steps)
+        result = next(self.private_steps)
         self.optimizers().step()
+        if result.loss is not None:
+            self.log("loss", result.loss, prog_bar=True)
 
 
 def trainer_for(devices: int, **options: Any) -> lightning.Trainer:
@@ -72,7 +74,14 @@ def main() -> None:
     sampling = shoal.Poisson(dataset_size=len(dataset), batch_size=arguments.batch_size)
     plan = shoal.Plan(sampling, epochs=arguments.epochs, epsilon=arguments.epsilon, delta=1e-5)
     network = fashion_data.tanh_cnn()
-    module = PrivateClassifier(network, dataset, plan, clip_norm=0.1, physical_batch_size=256)
+    module = PrivateClassifier(
+        network,
+        dataset,
+        plan,
+        clip_norm=0.1,
+        physical_batch_size=256,
+        private_loss=shoal.PrivateLoss(upper=4, budget_share=0.01),
+    )
     trainer = trainer_for(arguments.devices, enable_checkpointing=False)
     trainer.fit(module)
 

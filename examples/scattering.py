@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 import fashion_data
 import shoal
+from progress import run_with_bar
 
 FEATURES = 81 * 7 * 7
 
@@ -43,10 +44,16 @@ def main() -> None:
     x = scatter(images)
     model = torch.nn.Linear(FEATURES, 10)
     optimizer = torch.optim.SGD(model.parameters(), lr=16, momentum=0.9)
-    engine = shoal.Engine(model, optimizer, plan, clip_norm=0.1, physical_batch_size=512)
+    engine = shoal.Engine(
+        model,
+        optimizer,
+        plan,
+        clip_norm=0.1,
+        physical_batch_size=512,
+        private_loss=shoal.PrivateLoss(upper=4, budget_share=0.01),
+    )
     steps = engine.steps(lambda idx: F.cross_entropy(model(x[idx]), y[idx], reduction="none"))
-    for _ in tqdm(steps, "Training", disable=None):
-        pass
+    run_with_bar(engine, steps)
 
     print(engine.report())
     print("Choosing the hyperparameters is outside this epsilon.")

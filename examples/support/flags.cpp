@@ -39,7 +39,9 @@ void add_file_flags(CLI::App& app, Flags& flags) {
   app.add_option("--checkpoint", flags.checkpoint,
                  "Saved at the start, after each epoch, and on Ctrl-C or SIGTERM");
   CLI::Option* resume =
-      app.add_option("--resume", flags.resume, "Goes on from this file, or else from --checkpoint")
+      app.add_option(
+             "--resume", flags.resume,
+             "Goes on from this file, or else from --checkpoint. Starts anew if there is none yet")
           ->expected(0, 1);
   app.add_flag("--assume-no-lost-steps", flags.assume_no_lost_steps,
                "Resumes without the ledger, on your word that no step came after the checkpoint")

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import random
+import re
 import signal
 import socket
 import struct
@@ -91,7 +92,7 @@ def test_it_learns_and_saves_weights_that_give_the_reported_accuracy(demo):
     assert report["test_accuracy"] > 0.45
     assert 2.97 < report["epsilon"] <= 3
     assert (report["steps"], report["sampler"], report["delta"]) == (18, "poisson", 1e-5)
-    assert "step 18/18, epsilon 3.00, 0:00 left\n" in demo.err
+    assert re.search(r"step 18/18, loss [01]\.\d\d, epsilon 3.00, 0:00 left\n", demo.err)
 
     def values(name, header):
         unpacked = bytearray(gzip.decompress((data / name).read_bytes()))
@@ -116,7 +117,7 @@ def test_a_terminal_gets_a_bar_and_a_readable_report(demo):
     os.close(screen)
     os.close(terminal)
     assert "[====" in shown
-    assert "step 4/4, epsilon 3.00" in shown
+    assert re.search(r"step 4/4, loss .*, epsilon 3.00", shown)
     assert demo.out.startswith("Test accuracy: ")
     assert "add_remove" in demo.out
 
@@ -189,6 +190,15 @@ def test_a_signal_saves_the_run_and_two_ranks_finish_it(demo, stop):
     finished = demo.report_of_two_ranks(f"{flags} --ledger ledger --resume", free_port())
     assert demo.err.startswith(f"step {stopped['steps'] + 1}/100")
     assert finished["epsilon"] == stopped["planned_epsilon"]
+
+
+def test_one_command_line_starts_and_restarts_a_run(demo):
+    flags = "--checkpoint checkpoint --ledger ledger --resume"
+    started, again = demo.report(flags), demo.report_of_two_ranks(flags, free_port())
+    assert started["steps"] == again["steps"] == 4
+    assert started["test_accuracy"] == again["test_accuracy"]
+    assert "total_epsilon" not in again
+    assert "missing" in demo.error("--checkpoint other --ledger ledger --resume missing", 2)
 
 
 def test_two_ranks_under_torchrun_print_what_one_process_does(demo):
