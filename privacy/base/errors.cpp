@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "privacy/base/text.h"
+
 namespace shoal {
 namespace {
 
@@ -25,10 +27,11 @@ void warn(const std::string& message) {
   std::unique_lock lock(handler_mutex);
   const WarningHandler handler = current_handler();
   lock.unlock();  // The handler may warn, or replace itself.
+  const PrivacyWarning warning(detail::printable_lines(message));
   if (handler) {
-    handler(PrivacyWarning(message));
+    handler(warning);
   } else {
-    std::fprintf(stderr, "shoal: warning: %s\n", message.c_str());
+    std::fprintf(stderr, "shoal: warning: %s\n", warning.what());
   }
 }
 

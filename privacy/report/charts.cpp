@@ -4,14 +4,14 @@
 #include <cmath>
 
 #include "privacy/accounting/curve.h"
-#include "privacy/accounting/figures.h"
 #include "privacy/base/require.h"
+#include "privacy/report/guarantee.h"
+#include "privacy/report/opening.h"
 #include "privacy/sampling/traits.h"
 
 namespace shoal::reporting {
 namespace {
 
-using accounting::rounded_up;
 using detail::text;
 
 // Still an upper bound, and as fine as a plot can show.
@@ -31,7 +31,7 @@ Chart against_steps(const Report& report) {
   const std::int64_t last = std::max(report.steps, report.planned_steps);
   const double last_epsilon = report.plan->epsilon_after(last);
   Chart chart{.title = "ε against steps",
-              .caption = text("At δ = ", report.delta, ". The dot is this report",
+              .caption = text("At δ = ", report.delta, ". The dot is this run",
                               report.steps < last ? "; dashes are the rest of the plan." : "."),
               .x = {"steps", 0, std::max(5.0, static_cast<double>(last))},
               .y = epsilon_axis(last_epsilon),
@@ -58,7 +58,7 @@ Chart against_delta(const Report& report) {
   const double least = std::max(report.delta / 1e4, std::min(report.delta, 1e-300));
   const double most = std::max(report.delta, std::min(0.1, report.delta * 1e4));
   Chart chart{.title = "ε against δ",
-              .caption = "Every point on this curve holds at once. The dot is this report.",
+              .caption = "Every point on this curve holds at once. The dot is this run.",
               .x = {"delta", least, most, true},
               .marker = {report.delta, report.epsilon}};
   constexpr int kCount = 10;
@@ -70,36 +70,51 @@ Chart against_delta(const Report& report) {
   return chart;
 }
 
-Chart best_attack(const Report& report) {
+Chart best_attack(const Report& report, const Guarantee& guarantee) {
   constexpr int kDecades = 4;
   constexpr std::size_t kPerDecade = 20;
   std::vector<double> rates;
   for (std::size_t i = 0; i <= kDecades * kPerDecade; ++i) {
     rates.push_back(std::pow(10.0, static_cast<double>(i) / kPerDecade - kDecades));
   }
-  const std::vector<double> misses =
-      PrivacyCurve({report.plan->event(report.steps)}, report.plan->adjacency()).tradeoff(rates);
-  Chart chart{.title = "The best membership attack",
-              .x = {"false-positive rate", rates.front(), 1, true},
-              .y = {"true-positive rate", rates.front(), 1, true},
+  const bool one_run = guarantee.source == Guarantee::Source::run;
+  const std::vector<double> hits = one_run ? hit_rates(*report.plan, report.steps, rates)
+                                           : hit_rates(guarantee.epsilon, guarantee.delta, rates);
+  Chart chart{.title = one_run ? "The best attack" : "All runs together: the best attack",
+              .x = {"false-alarm rate", rates.front(), 1, true},
+              .y = {"hit rate", rates.front(), 1, true},
               .dashed_line = {{rates.front(), rates.front()}, {1, 1}}};
   for (std::size_t i = 0; i < rates.size(); ++i) {
-    chart.line.push_back({rates[i], 1 - misses[i]});
+    chart.line.push_back({rates[i], hits[i]});
   }
   chart.marker = chart.line[2 * kPerDecade];
-  chart.caption = text("An attack that wrongly flags 1% of non-members finds at most ",
-                       rounded_up(100 * chart.marker.y, 3), "% of members. Dashes are guessing.");
+  chart.caption = text("No attack is above the line", guarantee.unfinished() ? " so far" : "",
+                       ". The dot is ", percent_rounded_up(chart.marker.y),
+                       " at 1% false alarms. Dashes are guessing.");
   return chart;
 }
 
 }  // namespace
 
 std::vector<Chart> charts_of(const Report& report) {
-  if (!report.plan || std::isinf(report.epsilon) ||
-      report.plan->epsilon_after(report.steps) != report.epsilon) {
-    return {};
+  std::vector<Chart> charts;
+  if (std::isinf(leading_guarantee(report).epsilon)) {
+    return charts;
   }
-  return {against_steps(report), against_delta(report), best_attack(report)};
+  const auto dataset = dataset_guarantee(report);
+  if (dataset ? std::isfinite(dataset->epsilon) : follows_plan(report)) {
+    charts.push_back(best_attack(report, dataset.value_or(run_guarantee(report))));
+  }
+  if (follows_plan(report)) {
+    for (Chart chart : {against_steps(report), against_delta(report)}) {
+      if (dataset) {
+        chart.title = text(run_alone(report), ": ", chart.title);
+        chart.caption += " This is not the total.";
+      }
+      charts.push_back(std::move(chart));
+    }
+  }
+  return charts;
 }
 
 }  // namespace shoal::reporting

@@ -7,8 +7,8 @@
 
 namespace shoal::reporting {
 
-// Epsilon against steps, epsilon against delta, and the best membership attack. None unless the
-// report's epsilon is finite and is that of its plan.
+// The best attack, on the whole dataset if the ledger holds more than this run. Then the run's
+// epsilon against steps and against delta, if it is that of its plan. None if nothing holds.
 std::vector<Chart> charts_of(const Report& report);
 
 }  // namespace shoal::reporting

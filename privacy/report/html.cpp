@@ -1,15 +1,10 @@
-#include <cmath>
-
-#include "privacy/accounting/figures.h"
-#include "privacy/base/require.h"
+#include "privacy/base/text.h"
 #include "privacy/report/charts.h"
 #include "privacy/report/outline.h"
 
 namespace shoal {
 namespace {
 
-using accounting::exactly;
-using accounting::rounded_up;
 using detail::text;
 using reporting::element;
 using reporting::Outline;
@@ -27,7 +22,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; m
 h1 { font-size: 1.6rem; line-height: 1.25; }
 h2 { font-size: 1.15rem; margin: 1.75rem 0 .5rem; }
 h3 { font-size: .95rem; margin: 0 0 .25rem; }
-p, ul { max-width: 50rem; }
+ul { max-width: 50rem; padding-left: 1.25rem; }
 h1.alarm, .alarm h2 { color: #9c2a10; }
 section.alarm { background: #fdf3ef; border-left: 4px solid #9c2a10; margin: 1rem 0;
   padding: .1rem 1rem; }
@@ -35,7 +30,13 @@ section.alarm { background: #fdf3ef; border-left: 4px solid #9c2a10; margin: 1re
 table { border-collapse: collapse; width: 100%; }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0;
   border-bottom: 1px solid #dde2e8; }
-th { font-weight: 600; width: 12rem; overflow-wrap: normal; }
+th, dt { font-weight: 600; }
+.labelled th { width: 11rem; }
+.columns th, .columns td:not(:last-child) { white-space: nowrap; }
+.columns td:last-child { width: 100%; }
+tr > :last-child { padding-right: 0; }
+dl { display: grid; grid-template-columns: 11rem 1fr; gap: .5rem 1rem; }
+dd { margin: 0; max-width: 46rem; }
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(18rem, 1fr)); gap: 1.25rem;
   margin-top: 1.75rem; }
 figure { margin: 0; max-width: 30rem; break-inside: avoid; }
@@ -46,56 +47,67 @@ svg circle { fill: #1c2530; }
 .grid { stroke: #dde2e8; }
 .line { fill: none; stroke: #1560a8; stroke-width: 2.5; stroke-linejoin: round; }
 .dashed { fill: none; stroke: #76818e; stroke-width: 1.5; stroke-dasharray: 5 4; }
+@media screen and (max-width: 36rem) {
+  body { margin: 1rem auto; padding: 0 1rem; }
+  h1 { font-size: 1.25rem; }
+  dl { display: block; }
+  dd { margin-bottom: .6rem; }
+  table { font-size: .9rem; }
+  .labelled th { width: 7rem; }
+  .columns tr { display: grid; grid-template-columns: 3rem 1fr 1fr; }
+  .columns tr > * { border: 0; padding-bottom: 0; }
+  .columns td:not(:last-child) { white-space: normal; }
+  .columns tr > :last-child { grid-column: 1 / -1; padding: 0 0 .3rem 3rem; width: auto;
+    color: #505b68; border-bottom: 1px solid #dde2e8; }
+}
+@media print {
+  body { font-size: 10pt; margin: 0; max-width: none; }
+  h1 { font-size: 15pt; }
+  h2 { font-size: 12pt; margin-top: 1rem; break-after: avoid; }
+  h3, figcaption, footer { font-size: 8.5pt; }
+  tr, li { break-inside: avoid; }
+  .charts { grid-template-columns: repeat(3, 1fr); }
+  svg text { font-size: 14px; }
+}
 </style>
 </head>
 <body>
 )";
 
-std::string guarantee_in_words(const Report& report) {
-  const std::string change =
-      report.adjacency == "add_remove" ? "Adding or removing any one " + report.unit
-      : report.adjacency == "zero_out" ? "Blanking out any one " + report.unit
-                                       : "Exchanging any one " + report.unit + " for another";
-  const double factor = std::exp(report.epsilon);
-  std::string words = text(
-      change, " makes any outcome of this training at most ",
-      factor < 1e9 ? rounded_up(factor, 3) : "e^" + rounded_up(report.epsilon),
-      " times as likely, or as unlikely, give or take a probability of ", exactly(report.delta),
-      ". That holds whatever else an attacker knows, as long as the assumptions below are met.");
-  if (report.epsilon > 10) {
-    words += " An ε above 10 is a weak guarantee: by itself it rules out little.";
+std::string html_row(const Outline::Row& row, std::size_t headings) {
+  std::string page = "<tr>";
+  for (std::size_t i = 0; i < row.size(); ++i) {
+    page += element(i < headings ? "th" : "td", row[i]);
   }
-  if (!report.secure) {
-    words += " This run used a seeded key, so none of it holds against anyone who has the seed.";
-  }
-  if (report.total_epsilon) {
-    words += text(" This is one run of several. All of them together have ε = ",
-                  rounded_up(*report.total_epsilon), ".");
-  }
-  return words;
+  return page + "</tr>\n";
 }
 
-std::string plain_words(const Report& report) {
-  if (!reporting::describes_run(report)) {
-    return "This audit looks for evidence against a privacy claim. It gives no guarantee itself.";
+std::string html_table(const Outline::Section& section) {
+  const bool labelled = section.columns.empty();
+  std::string page = labelled ? "<table class=\"labelled\">\n"
+                              : text("<table class=\"columns\">\n<thead>",
+                                     html_row(section.columns, section.columns.size()), "</thead>\n");
+  for (const Outline::Row& row : section.rows) {
+    page += html_row(row, labelled ? 1 : 0);
   }
-  return std::isinf(report.epsilon)
-             ? "Nothing here limits what the result of this training reveals about any one " +
-                   report.unit + "."
-             : guarantee_in_words(report);
+  return page + "</table>\n";
 }
 
-std::string lists_of(const Outline& outline, bool alarming) {
+std::string html_list(const std::vector<std::string>& items) {
+  std::string page = "<ul>\n";
+  for (const std::string& item : items) {
+    page += element("li", item);
+  }
+  return page + "</ul>\n";
+}
+
+std::string html_sections(const std::vector<Outline::Section>& sections) {
   std::string page;
-  for (const Outline::List& list : outline.lists) {
-    if (list.alarming == alarming) {
-      page += text(alarming ? "<section class=\"alarm\">\n" : "<section>\n",
-                   element("h2", list.title), "<ul>\n");
-      for (const std::string& item : list.items) {
-        page += element("li", item);
-      }
-      page += "</ul>\n</section>\n";
-    }
+  for (const Outline::Section& section : sections) {
+    page += text(section.alarming ? "<section class=\"alarm\">\n" : "<section>\n",
+                 element("h2", section.title),
+                 section.rows.empty() ? html_list(section.items) : html_table(section),
+                 "</section>\n");
   }
   return page;
 }
@@ -105,19 +117,15 @@ std::string lists_of(const Outline& outline, bool alarming) {
 std::string Report::to_html() const {
   const Outline outline = reporting::outline_of(*this);
   std::string page(kHead);
-  page += element("h1", outline.headline, std::isinf(epsilon) || !secure ? "alarm" : "");
-  page += element("p", plain_words(*this));
-  page += lists_of(outline, true);
-  page += "<div class=\"charts\">\n";
+  page += element("h1", outline.headline, outline.alarming ? "alarm" : "") + "<dl>\n";
+  for (const auto& [topic, words] : outline.opening) {
+    page += element("dt", topic) + element("dd", words);
+  }
+  page += "</dl>\n" + html_sections(outline.summary) + "<div class=\"charts\">\n";
   for (const reporting::Chart& chart : reporting::charts_of(*this)) {
     page += figure(chart);
   }
-  page += "</div>\n<h2>Details</h2>\n<table>\n";
-  for (const auto& [label, value] : outline.rows) {
-    page += text("<tr>", element("th", label), element("td", value), "</tr>\n");
-  }
-  page += "</table>\n";
-  page += lists_of(outline, false);
+  page += "</div>\n" + html_sections(outline.particulars);
   page +=
       element("footer", "Written by shoal. Upper bounds are rounded up, and lower bounds down.");
   return page + "</body>\n</html>\n";

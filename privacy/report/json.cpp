@@ -19,15 +19,47 @@ Json json_value(const Value& value) {
   return value;
 }
 
+Json json_of_run(const LedgerRun& run) {
+  return {{"number", run.number},
+          {"purpose", run.purpose},
+          {"epsilon", json_value(run.epsilon)},
+          {"planned_epsilon", json_value(run.planned_epsilon)},
+          {"delta", run.delta},
+          {"steps", run.steps},
+          {"planned_steps", run.planned_steps},
+          {"lost_steps", run.lost_steps},
+          {"sampler", run.sampler},
+          {"adjacency", run.adjacency},
+          {"unit", run.unit},
+          {"independence", run.independence}};
+}
+
+void add_ledger_keys(Json& json, const Report& report) {
+  if (report.run > 0) {
+    json["run"] = report.run;
+  }
+  if (const auto& budget = report.budget) {
+    json["budget"] = {{"epsilon", budget->epsilon},     {"delta", budget->delta},
+                      {"adjacency", budget->adjacency}, {"unit", budget->unit},
+                      {"order", budget->order},         {"used_share", json_value(budget->used_share)}};
+  }
+  // The key "runs" is their number.
+  for (const LedgerRun& run : report.runs) {
+    json["ledger_runs"].push_back(json_of_run(run));
+  }
+}
+
 }  // namespace
 
 std::string Report::to_json() const {
-  Json json{{"epsilon", json_value(epsilon)},
+  Json json{{"headline", headline()},
+{"epsilon", json_value(epsilon)},
             {"planned_epsilon", json_value(planned_epsilon)},
             {"delta", delta},
             {"noise_multiplier", noise_multiplier},
             {"steps", steps},
             {"planned_steps", planned_steps},
+{"lost_steps", lost_steps},
             {"sampler", sampler},
             {"adjacency", adjacency},
             {"unit", unit},
@@ -50,23 +82,27 @@ std::string Report::to_json() const {
   }
   for (const auto& [key, figure] : {std::pair{"nominal_epsilon", nominal_epsilon},
                                     {"epsilon_lower_bound", epsilon_lower_bound},
-                                    {"total_epsilon", total_epsilon}}) {
+                                    {"total_epsilon", total_epsilon},
+{"planned_total_epsilon", planned_total_epsilon}}) {
     if (figure) {
       json[key] = json_value(*figure);
     }
   }
   for (const auto& [key, words] : {std::pair{"total_epsilon_note", total_epsilon_note},
-                                   {"clipping", clipping},
+                                   {"total_adjacency", total_adjacency},
+{"clipping", clipping},
                                    {"void_reason", void_reason}}) {
     if (!words.empty()) {
       json[key] = words;
     }
   }
+  add_ledger_keys(json, *this);
   for (const Detail& detail : details) {
     // Never in place of a field above.
     json.emplace(detail.name,
                  std::visit([](const auto& value) { return json_value(value); }, detail.value));
   }
+  json["caveats"] = caveats;
   json["warnings"] = warnings;
   if (findings) {
     json["findings"] = Json::array();
@@ -76,7 +112,8 @@ std::string Report::to_json() const {
   }
   json["assumptions"] = assumptions;
   json["not_covered"] = not_covered;
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  // In ASCII, so that no control or direction mark reaches a terminal.
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
 }  // namespace shoal

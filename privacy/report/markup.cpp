@@ -36,7 +36,7 @@ std::string escaped(std::string_view words) {
         result += "&#39;";
         break;
       default:
-        result += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+        result += letter;
     }
   }
   return result;

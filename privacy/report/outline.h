@@ -5,30 +5,39 @@
 
 #include "shoal/privacy/report.h"
 
-// What a report says to people, before it is laid out as text or as a page.
+// What a report says to people, before it is laid out as text, Markdown or a page.
 namespace shoal::reporting {
 
+// Every string is one printable line.
 struct Outline {
-  struct Row {
-    std::string label;
-    std::string value;
+  struct Sentence {
+    std::string topic;
+    std::string words;
   };
-  struct List {
+  using Row = std::vector<std::string>;
+  // A list of items, or a table.
+  struct Section {
     std::string title;
     std::vector<std::string> items;
     bool alarming = false;
+    Row columns;  // empty if each row is a label and its value
+    std::vector<Row> rows;
   };
 
   std::string headline;
-  std::vector<Row> rows;
-  std::vector<List> lists;  // none is empty
+  bool alarming = false;
+  std::vector<Sentence> opening;
+  // No section is empty. A page has its plots between the two parts.
+  std::vector<Section> summary;
+  std::vector<Section> particulars;
 };
 
 Outline outline_of(const Report& report);
 
-// False for a report that has findings and details alone, such as an audit of scores.
-inline bool describes_run(const Report& report) {
-  return !report.sampler.empty();
-}
+// Printable, with a space for each break.
+std::string on_one_line(std::string words);
+
+// "Run 3 alone", for a report whose ledger holds more.
+std::string run_alone(const Report& report);
 
 }  // namespace shoal::reporting

@@ -17,9 +17,9 @@ using detail::text;
 std::vector<std::string> assumptions_of(const Plan& plan, const Report& report) {
   return {
       "Whoever runs the training is trusted with the data (the central model).",
-      text("Each ", plan.unit(),
-           " is one index of the dataset, and its gradient is clipped. It is ",
-           "assumed that fetching one ", plan.unit(), " reads no other."),
+      text("Each index of the dataset holds all the data of one ", plan.unit(),
+           ", and has its gradient clipped. It is assumed that fetching one ", plan.unit(),
+           " reads no other."),
       reporting::independence_assumption(report),
       reporting::sampling_assumption(plan.sampling()),
       "The noise is Gaussian, fresh in each step, and secret. Any dropout masks are secret too.",
@@ -30,10 +30,10 @@ std::vector<std::string> assumptions_of(const Plan& plan, const Report& report) 
 
 std::vector<std::string> not_covered_by(const Plan& plan) {
   return {
-      "Other uses of the data: tuning, earlier runs, and preprocessing or evaluation without "
-      "noise.",
+      "Uses of the data that are not counted above: runs, tuning, preprocessing and evaluation.",
       "Losses, gradient norms, batch sizes and indices that are logged without noise.",
-      text("Anyone whose data is in more than one ", plan.unit(), ": their epsilon is larger."),
+      text("Data that is spread over several indices. Epsilon is for one ", plan.unit(),
+" at a time, and is larger for several together."),
       "Side channels such as timing and memory use. The proof is for exact arithmetic.",
   };
 }
@@ -83,8 +83,21 @@ void Report::mark_insecure() {
 
 void Report::void_guarantee(const std::string& reason) {
   epsilon = planned_epsilon = std::numeric_limits<double>::infinity();
-  if (total_epsilon) {
-    total_epsilon = epsilon;
+  for (std::optional<double>* total : {&total_epsilon, &planned_total_epsilon}) {
+    if (*total) {
+      *total = epsilon;
+    }
+  }
+  for (Detail& detail : details) {
+    if (detail.name == "planned_total_epsilon") {
+      detail.value = epsilon;
+    }
+  }
+  for (LedgerRun& listed : runs) {
+    if (listed.number == run) {
+      listed.epsilon = listed.planned_epsilon = epsilon;
+      listed.independence = name_of(Independence::assumed);
+    }
   }
   if (void_reason.find(reason) == std::string::npos) {
     void_reason += (void_reason.empty() ? "" : "; ") + reason;

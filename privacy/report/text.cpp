@@ -6,20 +6,17 @@
 namespace shoal {
 namespace {
 
-constexpr std::size_t kLineWidth = 100;
+using reporting::Outline;
 
-// A name read from a file must not steer the terminal, or forge a line of the report.
-std::string printable(std::string words) {
-  std::ranges::replace_if(
-      words, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, ' ');
-  return words;
-}
+constexpr std::size_t kLineWidth = 100;
+// One long label must not squeeze every other row.
+constexpr std::size_t kWidestColumn = 32;
 
 // `words` after `lead`, wrapped to hang under their own start.
 std::string wrapped(const std::string& lead, const std::string& words) {
-  std::string lines = printable(lead);
+  std::string lines = "\n" + lead;
   std::size_t column = lead.size();
-  std::istringstream stream(printable(words));
+  std::istringstream stream(words);
   for (std::string word; stream >> word;) {
     if (column > lead.size()) {
       const bool fits = column + 1 + word.size() <= kLineWidth;
@@ -32,25 +29,53 @@ std::string wrapped(const std::string& lead, const std::string& words) {
   return lines;
 }
 
+// The last column wraps.
+std::string in_columns(const std::vector<Outline::Row>& rows) {
+  std::vector<std::string> leads(rows.size(), "  ");
+  for (std::size_t column = 0; !rows.empty() && column + 1 < rows.front().size(); ++column) {
+    std::size_t width = 0;
+    for (const Outline::Row& row : rows) {
+      width = std::max(width, std::min(row[column].size(), kWidestColumn));
+    }
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const std::string& cell = rows[i][column];
+      leads[i] += cell + std::string(width - std::min(width, cell.size()) + 2, ' ');
+    }
+  }
+  std::string lines;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    lines += wrapped(leads[i], rows[i].back());
+  }
+  return lines;
+}
+
+std::string text_sections(std::vector<Outline::Section> sections) {
+  std::string lines;
+  for (Outline::Section& section : sections) {
+    lines += "\n\n" + section.title;
+    for (const std::string& item : section.items) {
+      lines += wrapped("  - ", item);
+    }
+    if (!section.columns.empty()) {
+      section.rows.insert(section.rows.begin(), section.columns);
+    }
+    lines += in_columns(section.rows);
+  }
+  return lines;
+}
+
 }  // namespace
 
 std::string Report::to_text() const {
-  const reporting::Outline outline = reporting::outline_of(*this);
-  std::size_t label_width = 0;
-  for (const auto& row : outline.rows) {
-    label_width = std::max(label_width, row.label.size());
+  const Outline outline = reporting::outline_of(*this);
+  std::vector<Outline::Row> opening;
+  opening.reserve(outline.opening.size());
+  for (const auto& [topic, words] : outline.opening) {
+    opening.push_back({topic, words});
   }
-  std::string lines = wrapped("", outline.headline);
-  for (const auto& [label, value] : outline.rows) {
-    lines += "\n" + wrapped("  " + label + std::string(label_width + 2 - label.size(), ' '), value);
-  }
-  for (const auto& list : outline.lists) {
-    lines += "\n\n" + list.title;
-    for (const std::string& item : list.items) {
-      lines += "\n" + wrapped("  - ", item);
-    }
-  }
-  return lines;
+  // The headline is never wrapped: `head -1` must get all of it.
+  return outline.headline + in_columns(opening) + text_sections(outline.summary) +
+         text_sections(outline.particulars);
 }
 
 }  // namespace shoal

@@ -70,7 +70,7 @@ struct Budget {
   bool operator==(const Budget&) const = default;
 };
 
-/// The guarantee of one run, and what it rests on. Start from make_report().
+/// The guarantee of a run and its ledger, and what it rests on. Start from make_report().
 struct Report {
   /// Spent so far. Always a figure that holds.
   double epsilon = 0;
@@ -132,14 +132,18 @@ struct Report {
 
   /// Clears `secure`, with a warning in `warnings` that says what a seeded key means.
   void mark_insecure();
-  /// Makes epsilon, planned_epsilon and any total_epsilon infinite and `independence` "assumed",
-  /// and records why.
+  /// Makes this run's epsilons and any totals infinite and `independence` "assumed", and records
+  /// why. `budget` stays the ledger's limit, but is no guarantee any more.
   void void_guarantee(const std::string& reason);
 
+  /// The first line of every form: the guarantee, and whatever a reader must not miss.
+  std::string headline() const;
   /// One object, with infinity written as "inf". Absent and empty optional fields are left out.
   std::string to_json() const;
   /// For people to read. Upper bounds are rounded up.
   std::string to_text() const;
+  /// The same for a model card. It starts with a heading of level 2.
+  std::string to_markdown() const;
   /// One self-contained web page, with the guarantee in plain words and plots of it.
   std::string to_html() const;
 };

@@ -1,0 +1,75 @@
+#include "privacy/report/guarantee.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace shoal::reporting {
+
+bool follows_plan(const Report& report) {
+  return report.plan && std::isfinite(report.epsilon) &&
+         report.plan->epsilon_after(report.steps) == report.epsilon;
+}
+
+Guarantee run_guarantee(const Report& report) {
+  return {Guarantee::Source::run, report.epsilon, report.planned_epsilon, report.delta,
+          report.adjacency,       report.unit};
+}
+
+std::optional<Guarantee> dataset_guarantee(const Report& report) {
+  using enum Guarantee::Source;
+  if (!report.budget && !report.total_epsilon && report.total_epsilon_note.empty() &&
+      report.runs.size() < 2) {
+    return {};
+  }
+  constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+  const std::string& adjacency =
+      report.total_adjacency.empty() ? report.adjacency : report.total_adjacency;
+  const auto is_void = [](const LedgerRun& each) { return std::isinf(each.epsilon); };
+  if (std::isinf(report.epsilon) || std::isinf(report.total_epsilon.value_or(0)) ||
+      std::ranges::any_of(report.runs, is_void)) {
+    return Guarantee{total, kUnbounded, kUnbounded, report.delta, adjacency, report.unit};
+  }
+  if (const auto& limit = report.budget) {
+    return Guarantee{budget,       limit->epsilon,   limit->epsilon,
+                     limit->delta, limit->adjacency, limit->unit};
+  }
+  if (const auto& spent = report.total_epsilon) {
+    return Guarantee{total,        *spent,    report.planned_total_epsilon.value_or(*spent),
+                     report.delta, adjacency, report.unit};
+  }
+  return Guarantee{no_total, kUnbounded, kUnbounded, report.delta, adjacency, report.unit};
+}
+
+Guarantee leading_guarantee(const Report& report) {
+  const Guarantee own = run_guarantee(report);
+  return report.of_ledger || !describes_run(report) ? dataset_guarantee(report).value_or(own) : own;
+}
+
+std::vector<double> hit_rates(double epsilon, double delta,
+                              const std::vector<double>& false_alarm_rates) {
+  std::vector<double> hits;
+  hits.reserve(false_alarm_rates.size());
+  for (const double rate : false_alarm_rates) {
+    // The definition, applied to the attack's alarms and to its silences.
+    hits.push_back(std::min(
+        {1.0, std::exp(epsilon) * rate + delta, 1 - std::exp(-epsilon) * (1 - rate - delta)}));
+  }
+  return hits;
+}
+
+std::vector<double> hit_rates(const Plan& plan, std::int64_t steps,
+                              const std::vector<double>& false_alarm_rates) {
+  if (steps == 0) {
+    return false_alarm_rates;
+  }
+  std::vector<double> hits = hit_rates(plan.epsilon_after(steps), plan.delta(), false_alarm_rates);
+  const std::vector<double> misses =
+      PrivacyCurve({plan.event(steps)}, plan.adjacency()).tradeoff(false_alarm_rates);
+  // Past the numerical range of the curve, the one point is the better bound.
+  std::ranges::transform(hits, misses, hits.begin(),
+                         [](double hit, double miss) { return std::min(hit, 1 - miss); });
+  return hits;
+}
+
+}  // namespace shoal::reporting

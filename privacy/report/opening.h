@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "privacy/report/outline.h"
+
+namespace shoal::reporting {
+
+// The first line's meaning, for a reader who does not know differential privacy.
+std::vector<Outline::Sentence> opening_of(const Report& report);
+
+// A bound on a rate, such as "9.24%".
+std::string percent_rounded_up(double rate);
+
+}  // namespace shoal::reporting
