@@ -15,7 +15,8 @@ std::string text(const Parts&... parts) {
 }
 
 // One line of valid UTF-8 that cannot steer a terminal or reorder what is around it. Stray bytes,
-// controls and invisible marks are spelled out, as in \xe9 and \u202e. A second pass changes nothing.
+// controls and invisible marks are spelled out, as in \xe9 and \u202e. A second pass changes
+// nothing.
 std::string printable(std::string_view words);
 // The same for a message that may have several lines.
 std::string printable_lines(std::string_view words);

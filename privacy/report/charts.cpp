@@ -88,9 +88,9 @@ Chart best_attack(const Report& report, const Guarantee& guarantee) {
     chart.line.push_back({rates[i], hits[i]});
   }
   chart.marker = chart.line[2 * kPerDecade];
-  chart.caption = text("No attack is above the line", guarantee.unfinished() ? " so far" : "",
-                       ". The dot is ", percent_rounded_up(chart.marker.y),
-                       " at 1% false alarms. Dashes are guessing.");
+  chart.caption =
+      text("No attack is above the line", guarantee.unfinished() ? " so far" : "", ". The dot is ",
+           percent_rounded_up(chart.marker.y), " at 1% false alarms. Dashes are guessing.");
   return chart;
 }
 

@@ -12,8 +12,8 @@ bool follows_plan(const Report& report) {
 }
 
 Guarantee run_guarantee(const Report& report) {
-  return {Guarantee::Source::run, report.epsilon, report.planned_epsilon, report.delta,
-          report.adjacency,       report.unit};
+  return {Guarantee::Source::run, report.epsilon,   report.planned_epsilon,
+          report.delta,           report.adjacency, report.unit};
 }
 
 std::optional<Guarantee> dataset_guarantee(const Report& report) {

@@ -98,9 +98,8 @@ std::string Report::headline() const {
     return reporting::on_one_line("No privacy guarantee holds (epsilon = inf): " + void_reason);
   }
   if (!reporting::describes_run(*this) && !budget) {
-    return findings && !findings->empty()
-               ? "Privacy audit: " + counted(findings->size(), "finding")
-               : "Privacy audit: no findings, which is not a guarantee";
+    return findings && !findings->empty() ? "Privacy audit: " + counted(findings->size(), "finding")
+                                          : "Privacy audit: no findings, which is not a guarantee";
   }
   return reporting::on_one_line(statement_of(*this) + cautions_of(*this));
 }

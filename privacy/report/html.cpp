@@ -84,9 +84,10 @@ std::string html_row(const Outline::Row& row, std::size_t headings) {
 
 std::string html_table(const Outline::Section& section) {
   const bool labelled = section.columns.empty();
-  std::string page = labelled ? "<table class=\"labelled\">\n"
-                              : text("<table class=\"columns\">\n<thead>",
-                                     html_row(section.columns, section.columns.size()), "</thead>\n");
+  std::string page = labelled
+                         ? "<table class=\"labelled\">\n"
+                         : text("<table class=\"columns\">\n<thead>",
+                                html_row(section.columns, section.columns.size()), "</thead>\n");
   for (const Outline::Row& row : section.rows) {
     page += html_row(row, labelled ? 1 : 0);
   }
@@ -104,10 +105,10 @@ std::string html_list(const std::vector<std::string>& items) {
 std::string html_sections(const std::vector<Outline::Section>& sections) {
   std::string page;
   for (const Outline::Section& section : sections) {
-    page += text(section.alarming ? "<section class=\"alarm\">\n" : "<section>\n",
-                 element("h2", section.title),
-                 section.rows.empty() ? html_list(section.items) : html_table(section),
-                 "</section>\n");
+    page +=
+        text(section.alarming ? "<section class=\"alarm\">\n" : "<section>\n",
+             element("h2", section.title),
+             section.rows.empty() ? html_list(section.items) : html_table(section), "</section>\n");
   }
   return page;
 }

@@ -45,8 +45,8 @@ Grounds grounds_of(const Report& report) {
             "This is assumed: no step has been taken, so none was traced or tested."};
   }
   return {text("it was not traced that each loss depends on its own ", unit, " alone"),
-          "This is assumed: it was not traced, as for a Mechanism, federated training, a plan "
-          "alone, or a run that an older shoal took part in."};
+          "This is assumed: it was not traced, as for a Mechanism, a plan alone, or a run that an "
+          "older shoal took part in."};
 }
 
 }  // namespace

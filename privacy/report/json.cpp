@@ -35,13 +35,17 @@ Json json_of_run(const LedgerRun& run) {
 }
 
 void add_ledger_keys(Json& json, const Report& report) {
+  if (report.of_ledger) {
+    json["of_ledger"] = true;
+  }
   if (report.run > 0) {
     json["run"] = report.run;
   }
   if (const auto& budget = report.budget) {
-    json["budget"] = {{"epsilon", budget->epsilon},     {"delta", budget->delta},
-                      {"adjacency", budget->adjacency}, {"unit", budget->unit},
-                      {"order", budget->order},         {"used_share", json_value(budget->used_share)}};
+    json["budget"] = {
+        {"epsilon", budget->epsilon},     {"delta", budget->delta},
+        {"adjacency", budget->adjacency}, {"unit", budget->unit},
+        {"order", budget->order},         {"used_share", json_value(budget->used_share)}};
   }
   // The key "runs" is their number.
   for (const LedgerRun& run : report.runs) {
@@ -53,13 +57,13 @@ void add_ledger_keys(Json& json, const Report& report) {
 
 std::string Report::to_json() const {
   Json json{{"headline", headline()},
-{"epsilon", json_value(epsilon)},
+            {"epsilon", json_value(epsilon)},
             {"planned_epsilon", json_value(planned_epsilon)},
             {"delta", delta},
             {"noise_multiplier", noise_multiplier},
             {"steps", steps},
             {"planned_steps", planned_steps},
-{"lost_steps", lost_steps},
+            {"lost_steps", lost_steps},
             {"sampler", sampler},
             {"adjacency", adjacency},
             {"unit", unit},
@@ -83,14 +87,14 @@ std::string Report::to_json() const {
   for (const auto& [key, figure] : {std::pair{"nominal_epsilon", nominal_epsilon},
                                     {"epsilon_lower_bound", epsilon_lower_bound},
                                     {"total_epsilon", total_epsilon},
-{"planned_total_epsilon", planned_total_epsilon}}) {
+                                    {"planned_total_epsilon", planned_total_epsilon}}) {
     if (figure) {
       json[key] = json_value(*figure);
     }
   }
   for (const auto& [key, words] : {std::pair{"total_epsilon_note", total_epsilon_note},
                                    {"total_adjacency", total_adjacency},
-{"clipping", clipping},
+                                   {"clipping", clipping},
                                    {"void_reason", void_reason}}) {
     if (!words.empty()) {
       json[key] = words;

@@ -31,13 +31,13 @@ bool is_markup(std::string_view words, std::size_t at) {
     case ')':
       return numbers_a_list;
     case '.':  // A bare address would become a link.
-      return numbers_a_list || (after != ' ' && after != ')' &&
-                                !(is_ascii_digit(before) && is_ascii_digit(after)));
+      return numbers_a_list ||
+             (after != ' ' && after != ')' && !(is_ascii_digit(before) && is_ascii_digit(after)));
     case ':':
     case '/':
       return after != ' ' && !is_ascii_digit(after);
     default:
-      return std::string_view("\\`*[]<>&|~#$@^{}").find(words[at]) != std::string_view::npos;
+      return std::string_view("\\`*[]|~#$@^{}").find(words[at]) != std::string_view::npos;
   }
 }
 
@@ -46,8 +46,12 @@ std::string as_markdown_text(std::string_view words) {
   words.remove_prefix(std::min(words.size(), words.find_first_not_of(' ')));
   std::string result;
   for (std::size_t at = 0; at < words.size(); ++at) {
+    // Entities for HTML's marks, since not every dialect lets a backslash escape them.
     result += is_markup(words, at) ? "\\" : "";
-    result += words[at];
+    result += words[at] == '<'   ? "&lt;"
+              : words[at] == '>' ? "&gt;"
+              : words[at] == '&' ? "&amp;"
+                                 : words.substr(at, 1);
   }
   return result;
 }

@@ -33,20 +33,20 @@ std::string most_hits(const Report& report, const Guarantee& guarantee) {
   };
   std::string words = at(report.steps, guarantee.epsilon) + " of true cases";
   if (guarantee.unfinished()) {
-    words += text(" so far, and ", at(report.planned_steps, guarantee.planned_epsilon),
-                  " by the end");
+    words +=
+        text(" so far, and ", at(report.planned_steps, guarantee.planned_epsilon), " by the end");
   }
   return words;
 }
 
 std::string attack_in_words(const Report& report, const Guarantee& guarantee) {
-  std::string words = text("If it raises a false alarm 1% of the time, it finds at most ",
+  std::string words = text("At a 1% false-alarm rate, it finds at most ",
                            most_hits(report, guarantee), ". Guessing finds 1%.");
   if (const auto dataset = dataset_guarantee(report);
       dataset && guarantee.source == Guarantee::Source::run) {
-    words += std::isinf(dataset->epsilon)
-                 ? " With the ledger's other runs, no limit is known."
-                 : text(" With all the ledger's runs, it is ", most_hits(report, *dataset), ".");
+    words += std::isinf(dataset->epsilon) ? " With the ledger's other runs, no limit is known."
+                                          : text(" With all the ledger's runs, it finds at most ",
+                                                 most_hits(report, *dataset), ".");
   }
   if (guarantee.planned_epsilon > 10) {
     words += " An epsilon above 10 is a weak guarantee.";

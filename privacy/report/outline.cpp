@@ -58,17 +58,16 @@ std::string run_alone(const Report& report) {
 }
 
 Outline outline_of(const Report& report) {
-  Outline outline{
-      .headline = report.headline(),
-      .alarming = is_alarming(report),
-      .opening = opening_of(report),
-      .summary = ready_to_show({list_of_findings(report),
-                                {"Warnings", report.warnings, true},
-                                table_of_runs(report),
-                                table_of_totals(report)}),
-      .particulars = ready_to_show({table_of_details(report),
-                                    {"Assumptions", report.assumptions},
-                                    {"Not covered, in full", report.not_covered}})};
+  Outline outline{.headline = report.headline(),
+                  .alarming = is_alarming(report),
+                  .opening = opening_of(report),
+                  .summary = ready_to_show({list_of_findings(report),
+                                            {"Warnings", report.warnings, true},
+                                            table_of_runs(report),
+                                            table_of_totals(report)}),
+                  .particulars = ready_to_show({table_of_details(report),
+                                                {"Assumptions", report.assumptions},
+                                                {"Not covered, in full", report.not_covered}})};
   for (Outline::Sentence& sentence : outline.opening) {
     sentence.words = on_one_line(sentence.words);
   }

@@ -33,7 +33,7 @@ std::vector<std::string> not_covered_by(const Plan& plan) {
       "Uses of the data that are not counted above: runs, tuning, preprocessing and evaluation.",
       "Losses, gradient norms, batch sizes and indices that are logged without noise.",
       text("Data that is spread over several indices. Epsilon is for one ", plan.unit(),
-" at a time, and is larger for several together."),
+           " at a time, and is larger for several together."),
       "Side channels such as timing and memory use. The proof is for exact arithmetic.",
   };
 }

@@ -56,8 +56,9 @@ std::string noise_text(const Report& report) {
 std::vector<Outline::Row> figures_of(const Report& report) {
   std::vector<Outline::Row> rows;
   if (dataset_guarantee(report)) {
-    rows.push_back({"epsilon", text(rounded_up(report.epsilon), " at delta = ", exactly(report.delta),
-                                    " (for someone who sees no other run)")});
+    rows.push_back(
+        {"epsilon", text(rounded_up(report.epsilon), " at delta = ", exactly(report.delta),
+                         " (for someone who sees no other run)")});
   }
   if (report.steps != report.planned_steps) {
     rows.push_back(
@@ -89,7 +90,10 @@ std::vector<Outline::Row> settings_of(const Report& report) {
        report.accountant + (report.accountant == "rdp" ? " (Renyi differential privacy)"
                                                        : " (privacy loss distributions)")}};
   if (report.lost_steps > 0) {
-    rows.push_back({"lost steps", text(report.lost_steps, " (charged, but not in the weights: a crash came before they were saved)")});
+    rows.push_back(
+        {"lost steps",
+         text(report.lost_steps,
+              " (charged, but not in the weights: a crash came before they were saved)")});
   }
   if (!report.clipping.empty()) {
     rows.push_back({"clipping", report.clipping});
@@ -151,11 +155,12 @@ Outline::Section table_of_totals(const Report& report) {
     return table;
   }
   if (const auto& budget = report.budget) {
-    rows.push_back({"budget", text("epsilon = ", exactly(budget->epsilon), " at delta = ",
-                                   exactly(budget->delta),
-                                   std::isinf(dataset->epsilon)
-                                       ? " (no guarantee, since a run has none)"
-                                       : " (the guarantee: no run that would exceed it is admitted)")});
+    rows.push_back(
+        {"budget",
+         text("epsilon = ", exactly(budget->epsilon), " at delta = ", exactly(budget->delta),
+              std::isinf(dataset->epsilon)
+                  ? " (no guarantee, since a run has none)"
+                  : " (the guarantee: no run that would exceed it is admitted)")});
     rows.push_back({"budget used", text(percent_rounded_up(budget->used_share),
                                         " (by the admitted plans, counted at Renyi order ",
                                         budget->order, "; not a share of epsilon)")});

@@ -9,8 +9,8 @@
 
 #include "shoal/privacy/report.h"
 
-// A command turns its arguments into a Report. main.cpp lists the commands, prints the report as
-// text, --json or --html, and exits with 1 for findings or a PrivacyError, and 2 for other errors.
+// A command turns its arguments into a Report. main.cpp lists the commands, has output.h print
+// the report, and exits with 1 for findings or a PrivacyError, and 2 for other errors.
 namespace shoal::cli {
 
 struct Flag {
@@ -34,15 +34,12 @@ struct Arguments {
   std::vector<double> numbers(const std::string& name) const;
 };
 
-// A result with its own text and JSON still fills `report` with its findings and details, for the
-// exit status and the page.
+// A result with its own JSON still fills `report`, for the exit status and the other forms.
 struct Outcome {
-  Outcome(Report result)
-      : report(std::move(result)), text(report.to_text()), json(report.to_json()) {}
+  Outcome(Report result) : report(std::move(result)) {}
 
   Report report;
-  std::string text;
-  std::string json;
+  std::optional<std::string> json;
 };
 
 struct Command {

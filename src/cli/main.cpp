@@ -2,9 +2,10 @@
 #include <algorithm>
 #include <iostream>
 
+#include "privacy/base/text.h"
 #include "shoal/privacy/errors.h"
 #include "src/cli/command.h"
-#include "src/cli/page_file.h"
+#include "src/cli/output.h"
 
 namespace shoal::cli {
 namespace {
@@ -34,9 +35,7 @@ CLI::App* declare(CLI::App& app, Command& command) {
   }
   CLI::App* sub = parent->add_subcommand(name, command.summary);
   sub->footer("Examples:\n" + command.examples + kExitHelp);
-  command.flags.push_back({"--json", "", "Print one JSON object, with infinity as \"inf\""});
-  command.flags.push_back(
-      {"--html", "FILE", "Also write the report as one self-contained web page"});
+  std::ranges::copy(output_flags(), std::back_inserter(command.flags));
   for (const Flag& flag : command.flags) {
     if (flag.value.empty() && flag.name.starts_with("--")) {
       sub->add_flag(flag.name, flag.help)->disable_flag_override();
@@ -69,19 +68,11 @@ int execute(const Command& command, const CLI::App& parsed) {
       arguments.typed[flag.name] = option->results().back();
     }
   }
-  const auto [report, text, json] = command.run(arguments);
-  if (const auto path = arguments.text("--html")) {
-    write_page(*path, report);
-  }
-  if (arguments.has("--json")) {
-    for (const std::string& warning : report.warnings) {
-      std::cerr << "shoal: warning: " << warning << '\n';
-    }
-  }
-  if (!(std::cout << (arguments.has("--json") ? json : text) << '\n' << std::flush)) {
-    throw FileError("cannot write to standard output");
-  }
-  return report.findings && !report.findings->empty() ? kRefusedOrFindings : 0;
+  check_output_flags(arguments);
+  const Outcome outcome = command.run(arguments);
+  print_outcome(outcome, arguments);
+  const auto& findings = outcome.report.findings;
+  return findings && !findings->empty() ? kRefusedOrFindings : 0;
 }
 
 int run(int count, char** typed) {
@@ -90,6 +81,9 @@ int run(int count, char** typed) {
   CLI::App app("Privacy accounting and audits for DP-SGD", "shoal");
   app.set_version_flag("--version", "shoal " SHOAL_VERSION);
   app.require_subcommand(0, 1);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return detail::printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   std::vector<const CLI::App*> subcommands;
   subcommands.reserve(commands.size());
   for (Command& command : commands) {
@@ -117,10 +111,10 @@ int main(int count, char** typed) {
   try {
     return shoal::cli::run(count, typed);
   } catch (const shoal::PrivacyError& error) {
-    std::cerr << "shoal: refused: " << error.what() << '\n';
+    shoal::cli::print_notice("refused", error.what());
     return shoal::cli::kRefusedOrFindings;
   } catch (const std::exception& error) {
-    std::cerr << "shoal: error: " << error.what() << '\n';
+    shoal::cli::print_notice("error", error.what());
     return shoal::cli::kBadUsageOrInput;
   }
 }

@@ -19,9 +19,11 @@ from shoal._errors import FileError as FileError
 from shoal._errors import PrivacyError as PrivacyError
 from shoal._errors import PrivacyWarning as PrivacyWarning
 from shoal._privacy import BallsInBins as BallsInBins
+from shoal._privacy import Budget as Budget
 from shoal._privacy import Finding as Finding
 from shoal._privacy import FixedSize as FixedSize
 from shoal._privacy import Key as Key
+from shoal._privacy import LedgerRun as LedgerRun
 from shoal._privacy import PartitionCheck as PartitionCheck
 from shoal._privacy import PartitionPart as PartitionPart
 from shoal._privacy import Plan as Plan

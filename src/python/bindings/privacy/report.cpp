@@ -42,6 +42,10 @@ py::object pickled(const Value& value) {
   return py::cast(Value(value));
 }
 
+py::object pickled(const std::optional<Plan>& plan) {
+  return plan ? pickled(plan->to_json()) : py::none();
+}
+
 py::object pickled(const Detail& detail) {
   return py::make_tuple(pickled(detail.name),
                         std::visit([](const auto& value) { return pickled(value); }, detail.value));
@@ -59,6 +63,12 @@ py::object pickled(const std::vector<Value>& values) {
 template <typename Value>
 void unpickle(const py::object& state, Value& value) {
   value = state.cast<Value>();
+}
+
+void unpickle(const py::object& state, std::optional<Plan>& plan) {
+  if (!state.is_none()) {
+    plan = Plan::from_json(state.cast<std::string>());
+  }
 }
 
 void unpickle(const py::object& state, std::vector<Detail>& details) {
