@@ -8,8 +8,10 @@
 #include <regex>
 
 #include "privacy/accounting/figures.h"
+#include "privacy/base/text.h"
 #include "privacy/report/charts.h"
 #include "privacy/report/independence.h"
+#include "shoal/privacy/errors.h"
 
 namespace shoal {
 namespace {
@@ -105,6 +107,29 @@ TEST_CASE("text from a user's file stays text") {
              !ContainsSubstring("<script") && ContainsSubstring("&lt;script&gt;&quot;&amp;&#39;"));
   CHECK_THAT(report.to_text(), !ContainsSubstring("\x1b"));
   CHECK(nlohmann::json::accept(report.to_json()));
+  for (const std::string& form : {report.to_text(), report.to_markdown(), report.to_html()}) {
+    CHECK(form.find_first_of("\x1b\xff") == std::string::npos);
+  }
+}
+
+TEST_CASE("only what could mislead or break a reader is spelled out") {
+  using detail::printable;
+  CHECK(printable("caf\xe9 \x1b[0m\r\n") == R"(caf\xe9 \x1b[0m\x0d\x0a)");
+  CHECK(printable("\u009b\u202e\u202c\U000e0041") == R"(\u009b\u202e\u202c\U000e0041)");
+  // Overlong, a surrogate, and cut short.
+  CHECK(printable("\xc0\x9b\xed\xa0\x80\xe2\x82") == R"(\xc0\x9b\xed\xa0\x80\xe2\x82)");
+  const std::string honest = "caf\u00e9 \u60a3\u8005 \u0645\u06cc\u200c\u0631 \U0001f600 C:\\data";
+  CHECK(printable(honest) == honest);
+  CHECK(detail::printable_lines("a\n\x07") == "a\n\\x07");
+}
+
+TEST_CASE("a warning cannot steer the terminal") {
+  std::string heard;
+  const auto before =
+      set_warning_handler([&](const PrivacyWarning& warning) { heard = warning.what(); });
+  warn("file \x1b[2J");
+  set_warning_handler(before);
+  CHECK(heard == R"(file \x1b[2J)");
 }
 
 TEST_CASE("the page's plots show the report's own guarantee") {
