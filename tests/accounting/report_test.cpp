@@ -137,15 +137,15 @@ TEST_CASE("the page's plots show the report's own guarantee") {
   const auto charts = reporting::charts_of(report);
   REQUIRE(charts.size() == 3);
   const PrivacyCurve curve({report.plan->event(1000)}, Adjacency::add_remove);
-  for (const auto& line : {charts[0].line, charts[0].dashed_line}) {
+  for (const auto& line : {charts[1].line, charts[1].dashed_line}) {
     for (const auto& [steps, epsilon] : line) {
       CHECK(std::abs(epsilon - report.plan->epsilon_after(std::llround(steps))) < 0.01);
     }
   }
-  for (const auto& [delta, epsilon] : charts[1].line) {
+  for (const auto& [delta, epsilon] : charts[2].line) {
     CHECK(std::abs(epsilon - curve.epsilon(delta)) < 0.01);
   }
-  CHECK(charts[2].marker.y == 1 - curve.tradeoff({0.01})[0]);
+  CHECK(charts[0].marker.y == 1 - curve.tradeoff({0.01})[0]);
 }
 
 TEST_CASE("figures are rounded so that bounds stay bounds") {
