@@ -78,8 +78,7 @@ Chart best_attack(const Report& report, const Guarantee& guarantee) {
     rates.push_back(std::pow(10.0, static_cast<double>(i) / kPerDecade - kDecades));
   }
   const bool one_run = guarantee.source == Guarantee::Source::run;
-  const std::vector<double> hits = one_run ? hit_rates(*report.plan, report.steps, rates)
-                                           : hit_rates(guarantee.epsilon, guarantee.delta, rates);
+  const std::vector<double> hits = hit_rates(report, guarantee, When::so_far, rates);
   Chart chart{.title = one_run ? "The best attack" : "All runs together: the best attack",
               .x = {"false-alarm rate", rates.front(), 1, true},
               .y = {"hit rate", rates.front(), 1, true},

@@ -46,29 +46,29 @@ Guarantee leading_guarantee(const Report& report) {
   return report.of_ledger || !describes_run(report) ? dataset_guarantee(report).value_or(own) : own;
 }
 
-std::vector<double> hit_rates(double epsilon, double delta,
+std::vector<double> hit_rates(const Report& report, const Guarantee& guarantee, When when,
                               const std::vector<double>& false_alarm_rates) {
-  std::vector<double> hits;
-  hits.reserve(false_alarm_rates.size());
-  for (const double rate : false_alarm_rates) {
-    // The definition, applied to the attack's alarms and to its silences.
-    hits.push_back(std::min(
-        {1.0, std::exp(epsilon) * rate + delta, 1 - std::exp(-epsilon) * (1 - rate - delta)}));
+  const bool so_far = when == When::so_far;
+  const double epsilon = so_far ? guarantee.epsilon : guarantee.planned_epsilon;
+  const std::int64_t steps = so_far ? report.steps : report.planned_steps;
+  std::optional<PrivacyCurve> curve;
+  if (guarantee.source == Guarantee::Source::total) {
+    curve = so_far ? report.total_curve : report.planned_total_curve;
+  } else if (guarantee.source == Guarantee::Source::run && follows_plan(report)) {
+    if (steps == 0) {
+      return false_alarm_rates;
+    }
+    curve = PrivacyCurve({report.plan->event(steps)}, report.plan->adjacency());
   }
-  return hits;
-}
-
-std::vector<double> hit_rates(const Plan& plan, std::int64_t steps,
-                              const std::vector<double>& false_alarm_rates) {
-  if (steps == 0) {
-    return false_alarm_rates;
-  }
-  std::vector<double> hits = hit_rates(plan.epsilon_after(steps), plan.delta(), false_alarm_rates);
   const std::vector<double> misses =
-      PrivacyCurve({plan.event(steps)}, plan.adjacency()).tradeoff(false_alarm_rates);
-  // Past the numerical range of the curve, the one point is the better bound.
-  std::ranges::transform(hits, misses, hits.begin(),
-                         [](double hit, double miss) { return std::min(hit, 1 - miss); });
+      curve ? curve->tradeoff(false_alarm_rates) : std::vector<double>(false_alarm_rates.size(), 0);
+  std::vector<double> hits(misses.size());
+  std::ranges::transform(false_alarm_rates, misses, hits.begin(), [&](double rate, double miss) {
+    // The definition, applied to the attack's alarms and to its silences. Past the numerical range
+    // of the curve, that one point is the better bound.
+    return std::min({1 - miss, std::exp(epsilon) * rate + guarantee.delta,
+                     1 - std::exp(-epsilon) * (1 - rate - guarantee.delta)});
+  });
   return hits;
 }
 

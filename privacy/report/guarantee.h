@@ -43,11 +43,11 @@ std::optional<Guarantee> dataset_guarantee(const Report& report);
 // The one that the first line starts with.
 Guarantee leading_guarantee(const Report& report);
 
-// For each false-alarm rate, an upper bound on any attack's hit rate.
-std::vector<double> hit_rates(double epsilon, double delta,
-                              const std::vector<double>& false_alarm_rates);
-// The same from the whole curve of the plan's first steps, which is far tighter.
-std::vector<double> hit_rates(const Plan& plan, std::int64_t steps,
+enum class When { so_far, by_the_end };
+
+// For each false-alarm rate, an upper bound on any attack's hit rate under one of the report's
+// guarantees. It comes from the whole curve where that is known, and else from epsilon and delta.
+std::vector<double> hit_rates(const Report& report, const Guarantee& guarantee, When when,
                               const std::vector<double>& false_alarm_rates);
 
 }  // namespace shoal::reporting

@@ -25,30 +25,26 @@ std::string against_what(const Guarantee& guarantee) {
 }
 
 std::string most_hits(const Report& report, const Guarantee& guarantee) {
-  const bool from_curve = guarantee.source == Guarantee::Source::run && follows_plan(report);
-  const auto at = [&](std::int64_t steps, double epsilon) {
-    return percent_rounded_up((from_curve ? hit_rates(*report.plan, steps, {kFalseAlarmRate})
-                                          : hit_rates(epsilon, guarantee.delta, {kFalseAlarmRate}))
-                                  .front());
+  const auto at = [&](When when) {
+    return percent_rounded_up(hit_rates(report, guarantee, when, {kFalseAlarmRate}).front());
   };
-  std::string words = at(report.steps, guarantee.epsilon) + " of true cases";
-  if (guarantee.unfinished()) {
-    words +=
-        text(" so far, and ", at(report.planned_steps, guarantee.planned_epsilon), " by the end");
-  }
-  return words;
+  return text("it finds at most ", at(When::so_far), " of true cases",
+              guarantee.unfinished() ? " so far, and " + at(When::by_the_end) + " by the end" : "");
 }
 
 std::string attack_in_words(const Report& report, const Guarantee& guarantee) {
-  std::string words = text("At a 1% false-alarm rate, it finds at most ",
-                           most_hits(report, guarantee), ". Guessing finds 1%.");
-  if (const auto dataset = dataset_guarantee(report);
-      dataset && guarantee.source == Guarantee::Source::run) {
-    words += std::isinf(dataset->epsilon) ? " With the ledger's other runs, no limit is known."
-                                          : text(" With all the ledger's runs, it finds at most ",
-                                                 most_hits(report, *dataset), ".");
+  std::string words =
+      text("At a 1% false-alarm rate, ", most_hits(report, guarantee), ". Guessing finds 1%.");
+  const Guarantee widest = dataset_guarantee(report).value_or(guarantee);
+  if (widest.source != guarantee.source) {
+    words += std::isinf(widest.epsilon)
+                 ? " With the ledger's other runs, no limit is known."
+                 : text(" With all the ledger's runs, ", most_hits(report, widest), ".");
   }
-  if (guarantee.planned_epsilon > 10) {
+  if (widest.source == Guarantee::Source::budget) {
+    words += " That allows for the worst use of the whole budget.";
+  }
+  if (std::isfinite(widest.epsilon) && widest.planned_epsilon > 10) {
     words += " An epsilon above 10 is a weak guarantee.";
   }
   if (!report.secure) {

@@ -88,6 +88,7 @@ void Report::void_guarantee(const std::string& reason) {
       *total = epsilon;
     }
   }
+  total_curve = planned_total_curve = std::nullopt;
   for (Detail& detail : details) {
     if (detail.name == "planned_total_epsilon") {
       detail.value = epsilon;

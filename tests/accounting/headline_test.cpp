@@ -120,7 +120,14 @@ TEST_CASE("the best attack's hit rate belongs to the guarantee in the first line
   report.of_ledger = true;
   CHECK_THAT(in_one_line(report), ContainsSubstring("rate, it finds at most 19.2%"));
   CHECK(std::abs(reporting::charts_of(report).front().marker.y - 0.19107) < 1e-5);
-  // 1 - e^-5 (0.99 - delta) is 99.333%.
+  // Two halves of the plan make the whole, and twice the plan has mu = 1.41421, or 18.085%.
+  const PrivacyEvent half = report.plan->event(50);
+  report.total_curve = PrivacyCurve({half, half}, Adjacency::zero_out);
+  report.planned_total_curve = PrivacyCurve({half, half, half, half}, Adjacency::zero_out);
+  report.planned_total_epsilon = 7;
+  CHECK_THAT(in_one_line(report),
+             ContainsSubstring("at most 9.24% of true cases so far, and 18.1% by the end"));
+  // A budget owes nothing to the runs that happened: 1 - e^-5 (0.99 - delta) is 99.333%.
   report.budget = {5, 1e-5, "add_remove", "record", 4, 0.5};
   CHECK_THAT(in_one_line(report), ContainsSubstring("rate, it finds at most 99.4%"));
 }

@@ -129,6 +129,10 @@ struct Report {
   bool of_ledger = false;
   /// Why epsilon may not cover the model or the ledger, in a few words each, for the first line.
   std::vector<std::string> caveats;
+  /// The curves from which the two totals were read. They bound an attack far better than one
+  /// point.
+  std::optional<PrivacyCurve> total_curve;
+  std::optional<PrivacyCurve> planned_total_curve;
 
   /// Clears `secure`, with a warning in `warnings` that says what a seeded key means.
   void mark_insecure();

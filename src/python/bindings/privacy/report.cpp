@@ -187,6 +187,8 @@ constexpr auto kReportFields = [](const auto& field) {
   field("total_epsilon", &Report::total_epsilon, "Of all the runs in a ledger.");
   field("planned_total_epsilon", &Report::planned_total_epsilon,
         "What total_epsilon would be if every run went to the end of its plan.");
+  field("total_curve", &Report::total_curve, "From which total_epsilon was read.");
+  field("planned_total_curve", &Report::planned_total_curve);
   field("total_adjacency", &Report::total_adjacency, "Under which the totals hold; else empty.");
   field("total_epsilon_note", &Report::total_epsilon_note,
         "What total_epsilon covers, or why the runs cannot be combined.");
