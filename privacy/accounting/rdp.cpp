@@ -1,6 +1,7 @@
 #include "privacy/accounting/rdp.h"
 
 #include "privacy/accounting/numeric.h"
+#include "privacy/accounting/renyi_moments.h"
 
 namespace shoal::accounting {
 namespace {
@@ -8,46 +9,6 @@ namespace {
 using Kind = Releases::Kind;
 
 constexpr double kLargestLogTilt = 45;
-
-// log(r^order - 1 - order * (r - 1)) for r = e^loss, which is never negative inside the log.
-double log_convex_part(double loss, double tilt) {
-  const double order = 1 + tilt;
-  const double gain = std::expm1(loss);
-  if (std::abs(order * loss) < 1e-3) {
-    const double series = 1 + (tilt - 1) * gain / 3 * (1 + (tilt - 2) * gain / 4);
-    return std::log(order * tilt / 2 * series) + 2 * std::log(std::abs(gain));
-  }
-  if (loss < 1 && order * loss < 700) {
-    return std::log(std::exp(loss) * std::expm1(tilt * loss) - tilt * gain);
-  }
-  const double rest = -std::expm1(-tilt * loss) + tilt * std::expm1(-loss) * std::exp(-tilt * loss);
-  return order * loss + std::log(rest);
-}
-
-// log E[r^(1 + tilt)], where r is the likelihood ratio of one Poisson step, without the record.
-double step_log_moment(double rate, double shift, double tilt, double most_points) {
-  const double by_convexity = log_mixture(rate, tilt * shift * (1 + tilt) * shift / 2);
-  // The integrand is analytic, so the trapezoid rule is exact to the last digits at this spacing.
-  const double spacing = 0.5 / std::max(1.0, shift);
-  constexpr double kMargin = 10;
-  const double points = (std::max(2.0, 1 + tilt) * shift + 2 * kMargin) / spacing;
-  if (!(points <= most_points) || tilt < 1e-6) {
-    return by_convexity;
-  }
-  double peak = -1e300;
-  double sum = 0;
-  for (int i = 0; i <= points; ++i) {
-    const double z = i * spacing - kMargin;
-    const double term =
-        log_convex_part(log_mixture(rate, shift * (z - shift / 2)), tilt) - z * z / 2;
-    sum = term > peak ? sum * std::exp(peak - term) + 1 : sum + std::exp(term - peak);
-    peak = std::max(peak, term);
-  }
-  constexpr double kRoundOff = 1e-7;
-  const double log_excess =
-      peak + std::log(sum * spacing / std::sqrt(2 * std::numbers::pi)) + kRoundOff;
-  return std::min(by_convexity, log_excess > 40 ? log_excess : std::log1p(std::exp(log_excess)));
-}
 
 }  // namespace
 
@@ -79,7 +40,7 @@ double RdpBound::log_moment(double tilt) const {
   const double most_points = std::clamp(2e5 / static_cast<double>(sampled_.size() + 1), 400., 2e4);
   double total = tilt * mu_ * (1 + tilt) * mu_ / 2;
   for (const auto& [rate, shift, count] : sampled_) {
-    total += count * step_log_moment(rate, shift, tilt, most_points);
+    total += count * poisson_log_moment(rate, shift, tilt, most_points);
   }
   return total;
 }

@@ -23,6 +23,11 @@ std::string_view trimmed_line(std::string_view line) {
   return line.substr(0, line.find_last_not_of(" \t\r") + 1);
 }
 
+void note_lost_steps(RunRecord& run, std::optional<std::int64_t> lost_steps, std::int64_t used) {
+  require(lost_steps.value_or(0) <= used, "it has more lost steps than steps");
+  run.lost_steps = lost_steps.value_or(run.lost_steps);
+}
+
 void apply_to(RunRecord& run, const CountEntry& entry) {
   using Type = CountEntry::Type;
   const bool is_exact = entry.type == Type::settle || entry.type == Type::close;
@@ -38,6 +43,8 @@ void apply_to(RunRecord& run, const CountEntry& entry) {
           "it recovers to fewer steps than were charged");
   require(entry.charged <= run.info.plan.steps(), "it charges ", entry.charged,
           " steps of a plan of ", run.info.plan.steps());
+  note_lost_steps(run, entry.lost_steps, entry.used);
+  run.charged_only_by_recovery = entry.type == Type::recover && !run.holds_its_plan();
   run.used = entry.used;
   run.charged = entry.charged;
   run.open = entry.type != Type::close;
@@ -52,6 +59,8 @@ void apply_to(RunRecord& run, const ResumeEntry& entry) {
   require(entry.used >= run.charged, "it resumes at step ", entry.used, ", though ", run.charged,
           " were charged");
   require(entry.used <= run.info.plan.steps(), "it resumes past the plan's end");
+  note_lost_steps(run, entry.lost_steps, entry.used);
+  run.charged_only_by_recovery = false;
   run.used = run.charged = entry.used;
   run.open = true;
   ++run.resumes;
@@ -66,6 +75,11 @@ void apply_to(RunRecord& run, const VoidEntry& entry) {
   if (run.void_reason.empty()) {
     run.void_reason = entry.reason;
   }
+}
+
+bool is_recovery(const Entry& entry) {
+  const auto* count = std::get_if<CountEntry>(&entry.what);
+  return count != nullptr && count->type == CountEntry::Type::recover;
 }
 
 }  // namespace
@@ -143,30 +157,41 @@ void Contents::read_header(std::string_view line) {
     const nlohmann::json header = detail::parse_json_object(line);
     require(detail::text_field(header, "format") == "shoal-ledger", "another format");
     const std::int64_t version = detail::count_field(header, "version");
-    if (version > kVersion) {
-      throw FileError(text("ledger ", name_, " has format version ", version,
-                           ", which is newer than this shoal's ", kVersion, "; upgrade shoal"));
-    }
+    raise_version(version);
     std::string id = detail::text_field(header, "id");
     require(version >= 1 && !id.empty(), "no version or id");
+    budget_ = budget_field(header);
     id_ = std::move(id);
   } catch (const std::invalid_argument&) {
     refuse_as_foreign();
   }
 }
 
+void Contents::raise_version(std::int64_t version) {
+  if (version > kVersion) {
+    throw FileError(text("ledger ", name_, " has format version ", version,
+                         ", which is newer than this shoal's ", kVersion, "; upgrade shoal"));
+  }
+  version_ = std::max(version_, version);
+}
+
 void Contents::apply(const Entry& entry) {
   std::visit(
       [&]<typename What>(const What& what) {
-        if constexpr (std::is_same_v<What, BeginEntry>) {
+        if constexpr (std::is_same_v<What, UpgradeEntry>) {
+          raise_version(what.version);
+        } else if constexpr (std::is_same_v<What, BeginEntry>) {
           require(entry.run == std::ssize(runs_) + 1, "it begins run ", entry.run, " after ",
                   runs_.size(), " runs");
           require(numbers_.emplace(what.id, entry.run).second, "it begins a run a second time");
-          runs_.push_back({what.id, what.info});
+          runs_.push_back(
+              {.id = what.id, .info = what.info, .first_line = lines(), .last_line = lines()});
         } else {
           require(entry.run >= 1 && entry.run <= std::ssize(runs_), "it is about run ", entry.run,
                   ", which never began");
-          apply_to(runs_[entry.run - 1], what);
+          RunRecord& run = runs_[entry.run - 1];
+          apply_to(run, what);
+          run.last_line = is_recovery(entry) ? run.last_line : lines();
         }
       },
       entry.what);
@@ -188,6 +213,18 @@ std::vector<Entry> Contents::recovery() const {
                             std::min(planned, run.charged + largest_block(planned))}});
   }
   return entries;
+}
+
+std::vector<RunRecord> Contents::recovered_runs() const {
+  std::vector<RunRecord> runs = runs_;
+  for (const Entry& entry : recovery()) {
+    if (const auto* count = std::get_if<CountEntry>(&entry.what)) {
+      apply_to(runs[entry.run - 1], *count);
+    } else {
+      apply_to(runs[entry.run - 1], std::get<VoidEntry>(entry.what));
+    }
+  }
+  return runs;
 }
 
 void Contents::require_intact() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -24,6 +25,14 @@ struct RunRecord {
   std::string void_reason;
   // Charged, but not in the weights.
   std::int64_t lost_steps = 0;
+  // It had no step before a torn line was recovered.
+  bool charged_only_by_recovery = false;
+  // Of the entries that its writers made.
+  std::int64_t first_line = 0;
+  std::int64_t last_line = 0;
+
+  // Its whole plan counts against a budget, for good.
+  bool holds_its_plan() const { return charged > 0 && !charged_only_by_recovery; }
 };
 
 // Replays a ledger's bytes, which may arrive in any pieces and go on later.
@@ -42,6 +51,8 @@ class Contents {
   // The entries that put a torn line on the safe side, whatever it was going to say. A torn
   // line lowers no level of independence: the step that it was written for was never released.
   std::vector<Entry> recovery() const;
+  // runs(), as they will be once the next writer has added those entries.
+  std::vector<RunRecord> recovered_runs() const;
   // Throws std::invalid_argument if the entry contradicts those before it.
   void apply(const Entry& entry);
   // Throws FileError if there is any damage.
@@ -50,6 +61,8 @@ class Contents {
   const std::string& name() const { return name_; }
   // Empty until the header is read.
   const std::string& id() const { return id_; }
+  std::int64_t version() const { return version_; }
+  const std::optional<BudgetTerms>& budget() const { return budget_; }
   const std::vector<RunRecord>& runs() const { return runs_; }
   // 0 if there is no such run.
   std::int64_t number_of(const std::string& run_id) const;
@@ -66,11 +79,14 @@ class Contents {
  private:
   void read_line(std::string_view line);
   void read_header(std::string_view line);
+  void raise_version(std::int64_t version);
   void note_damage(const char* kind, const std::string& cause);
   [[noreturn]] void refuse_as_foreign() const;
 
   std::string name_;
   std::string id_;
+  std::int64_t version_ = 1;
+  std::optional<BudgetTerms> budget_;
   std::vector<RunRecord> runs_;
   std::unordered_map<std::string, std::int64_t> numbers_;
   std::vector<Finding> damage_;

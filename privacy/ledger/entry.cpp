@@ -3,7 +3,9 @@
 #include <array>
 #include <charconv>
 
+#include "privacy/accounting/renyi_filter.h"
 #include "privacy/base/json_fields.h"
+#include "privacy/base/variants.h"
 
 namespace shoal::ledger {
 namespace {
@@ -46,6 +48,9 @@ Fields fields_of(std::int64_t run, const CountEntry& entry) {
   if (entry.outside_updates) {
     fields["outside_updates"] = true;
   }
+  if (entry.lost_steps) {
+    fields["lost_steps"] = *entry.lost_steps;
+  }
   return fields;
 }
 
@@ -60,11 +65,18 @@ Fields fields_of(std::int64_t run, const ResumeEntry& entry) {
   if (entry.outside_updates) {
     fields["outside_updates"] = true;
   }
+  if (entry.lost_steps) {
+    fields["lost_steps"] = *entry.lost_steps;
+  }
   return fields;
 }
 
 Fields fields_of(std::int64_t run, const VoidEntry& entry) {
   return {{"type", "void"}, {"run", run}, {"reason", entry.reason}};
+}
+
+Fields fields_of(std::int64_t run, const UpgradeEntry& entry) {
+  return {{"type", "upgrade"}, {"run", run}, {"version", entry.version}};
 }
 
 std::optional<CountEntry::Type> count_type(std::string_view name) {
@@ -119,10 +131,54 @@ Plan plan_field(const nlohmann::json& fields) {
   }
 }
 
+double number_field(const nlohmann::json& fields, const char* name) {
+  return detail::json_field(fields, name, nlohmann::json::value_t::number_float).get<double>();
+}
+
 }  // namespace
 
-std::string header_body(std::string_view ledger_id) {
-  return detail::text(kSignature, R"("version":)", kVersion, R"(,"id":")", ledger_id, '"');
+std::int64_t version_needed_by(const Entry& entry) {
+  // Version 1 would state an epsilon without a word of the updates that it does not cover.
+  return detail::visit_cases(
+      entry.what, [](const BeginEntry&) { return 1; },
+      [](const CountEntry& count) { return count.outside_updates ? 2 : 1; },
+      [](const ResumeEntry& resume) { return resume.outside_updates ? 2 : 1; },
+      [](const VoidEntry&) { return 1; }, [](const UpgradeEntry&) { return 2; });
+}
+
+std::string header_body(std::string_view ledger_id, const std::optional<BudgetTerms>& budget) {
+  const std::string body =
+      detail::text(kSignature, R"("version":)", budget ? 2 : 1, R"(,"id":")", ledger_id, '"');
+  if (!budget) {
+    return body;
+  }
+  Fields fields{{"epsilon", budget->limit.epsilon},
+                {"delta", budget->limit.delta},
+                {"adjacency", name_of(budget->limit.adjacency)},
+                {"order", budget->order}};
+  if (budget->limit.unit) {
+    fields["unit"] = *budget->limit.unit;
+  }
+  return body + R"(,"budget":)" + detail::json_line(fields);
+}
+
+std::optional<BudgetTerms> budget_field(const nlohmann::json& header) {
+  if (!header.contains("budget")) {
+    return std::nullopt;
+  }
+  const nlohmann::json& fields = detail::object_field(header, "budget");
+  BudgetTerms terms{{number_field(fields, "epsilon"), number_field(fields, "delta"),
+                     parse_adjacency(detail::text_field(fields, "adjacency"))},
+                    number_field(fields, "order")};
+  if (fields.contains("unit")) {
+    terms.limit.unit = detail::text_field(fields, "unit");
+  }
+  accounting::RenyiFilter::validate(terms.limit.epsilon, terms.limit.delta, terms.order);
+  return terms;
+}
+
+bool same_unit(const std::string& first, const std::string& second) {
+  return first == second || detail::json_line(Fields(first)) == detail::json_line(Fields(second));
 }
 
 std::string body_of(const Entry& entry) {
@@ -150,6 +206,12 @@ Entry parse_entry(std::string_view line) {
   const std::string type = text_field(fields, "type");
   const std::int64_t run = count_field(fields, "run");
   const std::optional<Independence> level = independence_field(fields);
+  const std::optional<std::int64_t> lost_steps =
+      fields.contains("lost_steps") ? std::optional(count_field(fields, "lost_steps"))
+                                    : std::nullopt;
+  if (type == "upgrade") {
+    return {run, UpgradeEntry{count_field(fields, "version")}};
+  }
   if (type == "begin") {
     RunInfo info{plan_field(fields)};
     info.purpose = text_field(fields, "purpose");
@@ -163,7 +225,7 @@ Entry parse_entry(std::string_view line) {
     const bool assumed = flag_field(fields, "assumed_no_lost_steps");
     return {run, ResumeEntry{count_field(fields, "used"), text_field(fields, "clipping"), secure,
                              assumed, level.value_or(Independence::assumed),
-                             outside_updates_field(fields)}};
+                             outside_updates_field(fields), lost_steps}};
   }
   if (type == "void") {
     VoidEntry entry{text_field(fields, "reason")};
@@ -173,7 +235,7 @@ Entry parse_entry(std::string_view line) {
   const auto count = count_type(type);
   detail::require(count.has_value(), "its type is unknown");
   return {run, CountEntry{*count, count_field(fields, "used"), count_field(fields, "charged"),
-                          level, outside_updates_field(fields)}};
+                          level, outside_updates_field(fields), lost_steps}};
 }
 
 std::string ChecksumChain::checksum_of(std::string_view body) {

@@ -10,11 +10,13 @@
 
 #include "privacy/base/sha256.h"
 #include "privacy/ledger/writer.h"
+#include "shoal/privacy/ledger.h"
 
 // The lines of a ledger, as docs/ledger.md defines them.
 namespace shoal::ledger {
 
-inline constexpr std::int64_t kVersion = 1;
+// The newest that can be read. A ledger states the oldest whose readers would not misread it.
+inline constexpr std::int64_t kVersion = 2;
 // How every ledger begins.
 inline constexpr std::string_view kSignature = R"({"format":"shoal-ledger",)";
 // Enough of a line to tell that it voids a run.
@@ -25,6 +27,12 @@ inline constexpr std::string_view kVoidPrefix = R"({"type":"v)";
 inline std::int64_t largest_block(std::int64_t planned_steps) {
   return std::clamp<std::int64_t>((planned_steps + 31) / 32, 1, 256);
 }
+
+// What the header of a ledger from create_ledger() holds.
+struct BudgetTerms {
+  BudgetOptions limit;
+  double order;
+};
 
 struct BeginEntry {
   std::string id;
@@ -41,6 +49,8 @@ struct CountEntry {
   // Only where the run's level falls.
   std::optional<Independence> independence;
   bool outside_updates = false;
+  // Only where steps are skipped.
+  std::optional<std::int64_t> lost_steps;
 };
 
 struct ResumeEntry {
@@ -50,27 +60,42 @@ struct ResumeEntry {
   bool assumed_no_lost_steps;
   Independence independence;
   bool outside_updates = false;
+  // The first release did not record them.
+  std::optional<std::int64_t> lost_steps;
 };
 
 struct VoidEntry {
   std::string reason;
 };
 
+// The entries from here on need a reader of this version.
+struct UpgradeEntry {
+  std::int64_t version;
+};
+
 struct Entry {
   // Counted from 1.
   std::int64_t run;
-  std::variant<BeginEntry, CountEntry, ResumeEntry, VoidEntry> what;
+  std::variant<BeginEntry, CountEntry, ResumeEntry, VoidEntry, UpgradeEntry> what;
 };
 
+// The oldest version whose readers would not misread it.
+std::int64_t version_needed_by(const Entry& entry);
+
 // A line's body is all that comes before its checksum field.
-std::string header_body(std::string_view ledger_id);
+std::string header_body(std::string_view ledger_id, const std::optional<BudgetTerms>& budget = {});
 std::string body_of(const Entry& entry);
 // Throws std::invalid_argument with the cause.
 Entry parse_entry(std::string_view line);
+// The budget in a header, if it states one. Throws std::invalid_argument.
+std::optional<BudgetTerms> budget_field(const nlohmann::json& header);
 // The level in an entry or a position, if it states one. Throws std::invalid_argument.
 std::optional<Independence> independence_field(const nlohmann::json& fields);
 // False if it is left out. Throws std::invalid_argument.
 bool outside_updates_field(const nlohmann::json& fields);
+
+// Whether a ledger spells them alike: it cannot hold bytes that are not UTF-8.
+bool same_unit(const std::string& first, const std::string& second);
 
 // Each line's checksum covers its body and the checksum before it.
 class ChecksumChain {

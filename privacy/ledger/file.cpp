@@ -49,14 +49,15 @@ Contents read_contents(const std::filesystem::path& path) {
   return contents;
 }
 
-File::File(const std::filesystem::path& path)
+File::File(const std::filesystem::path& path, const std::optional<BudgetTerms>& budget)
     : descriptor_(path, O_RDWR | O_CREAT, "ledger " + path.string()),
       path_(std::filesystem::absolute(path)),
-      contents_(path.string()) {
+      contents_(path.string()),
+      budget_if_new_(budget) {
   if (!S_ISREG(descriptor_.status().st_mode)) {
     throw FileError(text("cannot write ledger ", path.string(), ": it is not a regular file"));
   }
-  append([](const Contents&) { return std::vector<Entry>{}; });
+  inspect([](const Contents&) {});
   detail::sync_directory_of(std::filesystem::canonical(path_));
 }
 
@@ -71,6 +72,37 @@ void File::append(const std::function<std::vector<Entry>(const Contents&)>& deci
   if (!entries.empty()) {
     write(entries);
   }
+}
+
+void File::inspect(const std::function<void(const Contents&)>& look) {
+  append([&](const Contents& contents) {
+    look(contents);
+    return std::vector<Entry>{};
+  });
+}
+
+bool File::claim(std::int64_t run) {
+  if (!descriptor_.try_lock(run)) {
+    return false;
+  }
+  claimed_.insert(run);
+  return true;
+}
+
+void File::release(std::int64_t run) {
+  descriptor_.unlock(run);
+  claimed_.erase(run);
+}
+
+bool File::has_other_writer(std::int64_t run) const {
+  if (claimed_.contains(run)) {
+    return false;
+  }
+  if (!descriptor_.try_lock(run)) {
+    return true;
+  }
+  descriptor_.unlock(run);
+  return false;
 }
 
 void File::refresh() {
@@ -105,11 +137,16 @@ void File::write(const std::vector<Entry>& entries) {
   ChecksumChain chain;
   std::string lines = contents_.ends_in_newline() ? "" : "\n";
   if (contents_.id().empty()) {
-    lines += chain.seal(header_body(detail::random_id()));
+    lines += chain.seal(header_body(detail::random_id(), budget_if_new_));
   } else {
     chain.restart_from(contents_.checksum(contents_.lines()));
   }
+  std::int64_t version = contents_.version();
   for (const Entry& entry : entries) {
+    if (version_needed_by(entry) > version) {
+      version = version_needed_by(entry);
+      lines += chain.seal(body_of({entry.run, UpgradeEntry{version}}));
+    }
     lines += chain.seal(body_of(entry));
   }
 

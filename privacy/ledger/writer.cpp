@@ -1,10 +1,13 @@
 #include "privacy/ledger/writer.h"
 
+#include <set>
 #include <utility>
 
 #include "privacy/base/require.h"
+#include "privacy/ledger/admission.h"
 #include "privacy/ledger/file.h"
 #include "privacy/ledger/summary.h"
+#include "privacy/ledger/totals.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::ledger {
@@ -32,6 +35,17 @@ void require_reaches(const Contents& contents, const Position& position) {
   }
 }
 
+void add_later_progress(Report& report, const RunRecord& entered) {
+  if (entered.charged > report.steps) {
+    report.caveats.push_back(
+        text("the ledger has charged this run ", entered.charged, " steps by now"));
+  }
+}
+
+std::int64_t lost_since(const Position& position, const RunRecord& resumed) {
+  return position.lost_steps + resumed.used - position.steps;
+}
+
 }  // namespace
 
 class Writer::State {
@@ -40,6 +54,31 @@ class Writer::State {
       : own_info(info), run{detail::random_id(), std::move(info)} {
     if (path) {
       file.emplace(*path);
+      announce(run, Arrival::undecided);
+    }
+  }
+
+  enum class Arrival { undecided, fresh, resumed };
+
+  // Refuses or warns of a run that the file lacks. The warnings come after the turn, as a handler
+  // may read the ledger; so admission is decided once more when the run is entered.
+  void announce(const RunRecord& subject, Arrival arrival) {
+    const Plan& plan = subject.info.plan;
+    std::vector<std::optional<std::string>> warnings;
+    file->inspect([&](const Contents& contents) {
+      if (contents.number_of(subject.id) != 0 ||
+          (arrival == Arrival::undecided && has_resumable_run(contents, plan))) {
+        return;
+      }
+      require_admission(*file, subject);
+      warnings = {unit_warning(contents, plan), void_budget_warning(contents),
+                  arrival == Arrival::fresh ? restart_warning(*file, plan) : std::nullopt};
+    });
+    for (const auto& warning : warnings) {
+      if (warning && !given_warnings.contains(*warning)) {
+        warn(*warning);
+        given_warnings.insert(*warning);
+      }
     }
   }
 
@@ -48,9 +87,17 @@ class Writer::State {
     if (!file) {
       return;
     }
-    append_as(run, number, [&](const Contents&, std::int64_t) {
+    append_to_own_run([&](const Contents&, std::int64_t) {
       return count ? std::optional<Entry>({0, *count}) : std::nullopt;
     });
+  }
+
+  template <typename Decide>
+  void append_to_own_run(const Decide& decide) {
+    if (number == 0 && run.open) {
+      announce(run, Arrival::fresh);
+    }
+    append_as(run, number, decide);
   }
 
   // `claimed` is the run's number if this writer holds it, else 0; it is set on success.
@@ -68,6 +115,9 @@ class Writer::State {
                                     " has another writer; stop or close that engine first"));
           }
           newly_claimed = target;
+          if (subject.open) {
+            require_admission(*file, subject);
+          }
         }
         std::vector<Entry> entries;
         if (known == 0) {
@@ -91,8 +141,10 @@ class Writer::State {
     claimed = std::max(claimed, newly_claimed);
   }
 
-  void settle(std::int64_t steps) {
-    record(CountEntry{CountType::settle, steps, steps});
+  void settle(std::int64_t steps, std::optional<std::int64_t> lost_steps = {}) {
+    record(CountEntry{
+        .type = CountType::settle, .used = steps, .charged = steps, .lost_steps = lost_steps});
+    run.lost_steps = lost_steps.value_or(run.lost_steps);
     run.used = run.charged = steps;
     steps_since_settling = 0;
   }
@@ -102,7 +154,7 @@ class Writer::State {
     if (!file) {
       return;
     }
-    append_as(run, number, [&](const Contents& contents, std::int64_t known) {
+    append_to_own_run([&](const Contents& contents, std::int64_t known) {
       const RunRecord& entered = known != 0 ? contents.runs()[known - 1] : run;
       return std::optional<Entry>({0, CountEntry{CountType::reserve, entered.used, entered.charged,
                                                  level, outside_updates}});
@@ -122,6 +174,9 @@ class Writer::State {
   std::int64_t take_over(RunRecord& resumed, const Position& position, bool assume) {
     std::int64_t claimed = resumed.id == run.id ? number : 0;
     const bool is_held = claimed != 0;
+    if (assume) {
+      announce(resumed, Arrival::resumed);
+    }
     append_as(resumed, claimed, [&](const Contents& contents, std::int64_t known) {
       const bool is_its_ledger = position.ledger_id == contents.id();
       if (is_its_ledger) {
@@ -135,10 +190,11 @@ class Writer::State {
       if (known != 0) {
         merge(resumed, contents.runs()[known - 1], is_held);
       }
+      resumed.lost_steps = lost_since(position, resumed);
       return std::optional<Entry>(
           {0, ResumeEntry{resumed.used, resumed.info.clipping, resumed.info.secure,
                           resumed.assumed_no_lost_steps, resumed.info.independence,
-                          resumed.info.outside_updates}});
+                          resumed.info.outside_updates, resumed.lost_steps}});
     });
     return claimed;
   }
@@ -171,6 +227,7 @@ class Writer::State {
   bool wrote_outside_updates = false;
   // Steps of runs that this writer left for another, and that no file knows of.
   std::int64_t abandoned_steps = 0;
+  std::set<std::string> given_warnings;
 };
 
 Writer::Writer(const std::optional<std::filesystem::path>& path, RunInfo info)
@@ -235,9 +292,7 @@ void Writer::skip_to(std::int64_t steps) {
   steps = std::min(steps, state_->run.info.plan.steps());
   if (steps > state_->run.used) {
     state_->require_open();
-    const std::int64_t skipped = steps - state_->run.used;
-    state_->settle(steps);
-    state_->run.lost_steps += skipped;
+    state_->settle(steps, state_->run.lost_steps + steps - state_->run.used);
     state_->may_retry = false;
   }
 }
@@ -331,8 +386,8 @@ std::int64_t Writer::resume(const Position& position, const Plan& saved_plan,
     }
     resumed.assumed_no_lost_steps = true;
     state.abandoned_steps += is_same_run ? 0 : state.run.used;
+    resumed.lost_steps = lost_since(position, resumed);
   }
-  resumed.lost_steps = position.lost_steps + resumed.used - position.steps;
   state.run = std::move(resumed);
   state.number = number;
   state.wrote_outside_updates = state.run.info.outside_updates;
@@ -358,6 +413,7 @@ Report Writer::report() const {
   if (state.abandoned_steps > 0) {
     report.warnings.push_back(text("Before it loaded this run, the engine took ",
                                    state.abandoned_steps, " steps of another, not counted here."));
+    report.caveats.emplace_back("steps that the engine took before loading are not counted");
   }
   if (!state.file) {
     return report;
@@ -366,21 +422,23 @@ Report Writer::report() const {
     state.file->refresh();
   } catch (const std::runtime_error& error) {
     report.warnings.push_back(text("The ledger cannot be read: ", error.what(), "."));
+    report.caveats.emplace_back("the ledger cannot be read, and may hold more");
     return report;
   }
-  std::vector<RunRecord> runs = state.file->contents().runs();
-  for (const Entry& entry : state.file->contents().recovery()) {
-    if (const auto* count = std::get_if<CountEntry>(&entry.what)) {
-      runs[entry.run - 1].charged = count->charged;
-    }
-  }
-  const std::int64_t number = state.file->contents().number_of(own.id);
-  if (number == 0) {
+  const Contents& contents = state.file->contents();
+  std::vector<RunRecord> runs = contents.recovered_runs();
+  const Subject subject = own.open ? Subject::live : Subject::recorded;
+  report.run = contents.number_of(own.id);
+  if (report.run == 0) {
     runs.push_back(std::move(own));
+    report.run = std::ssize(runs);
   } else if (own.open) {
-    runs[number - 1] = std::move(own);
+    runs[report.run - 1] = std::move(own);
+  } else {
+    // Another writer may have taken the run further.
+    add_later_progress(report, runs[report.run - 1]);
   }
-  add_total(report, runs);
+  add_totals(report, runs, contents.budget(), subject);
   return report;
 }
 

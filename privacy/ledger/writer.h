@@ -57,6 +57,10 @@ class Writer {
  public:
   // Creates or checks the file: throws FileError if it is unwritable, damaged or no ledger. The run
   // is entered on its first use, so a writer that goes on to resume() leaves no empty run behind.
+  //
+  // A run that does not fit the ledger's budget is refused with PrivacyError: here, unless the
+  // ledger has a run with this plan to resume, and in any case by the method that would enter it.
+  // Both may also warn, before anything is written.
   Writer(const std::optional<std::filesystem::path>& path, RunInfo info);
   Writer(Writer&&) noexcept;
   Writer& operator=(Writer&&) = delete;
@@ -115,7 +119,7 @@ class Writer {
   void close();
 
   // make_report() at steps(), with the clipping, `secure`, the independence, any void reason, what
-  // was assumed on a resume, and total_epsilon if the file has other runs. Works after close().
+  // was assumed on a resume, and the file's budget, other runs and totals. Works after close().
   Report report() const;
 
  private:

@@ -43,7 +43,7 @@ struct Outcome {
 };
 
 struct Command {
-  std::string name;  // "account", or "audit trace" for one of the audits
+  std::string name;  // "account", or "audit trace" for one of a group
   std::string summary;
   std::string examples;  // lines for the end of --help
   std::vector<Flag> flags;
@@ -52,6 +52,7 @@ struct Command {
 
 Command account_command();
 Command calibrate_command();
+Command create_ledger_command();
 Command report_command();
 Command audit_ledger_command();
 Command audit_trace_command();

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
+#include <map>
 
 #include "privacy/base/text.h"
 #include "shoal/privacy/errors.h"
@@ -18,7 +19,7 @@ constexpr const char* kExitHelp =
 
 std::vector<Command> all_commands() {
   return {
-      account_command(),      calibrate_command(),   report_command(),
+      account_command(),      calibrate_command(),   create_ledger_command(), report_command(),
       audit_ledger_command(), audit_trace_command(), audit_scores_command(),
   };
 }
@@ -26,12 +27,14 @@ std::vector<Command> all_commands() {
 CLI::App* declare(CLI::App& app, Command& command) {
   CLI::App* parent = &app;
   std::string name = command.name;
-  if (const std::string group = "audit "; name.starts_with(group)) {
-    const auto known = app.get_subcommands([](CLI::App* sub) { return sub->check_name("audit"); });
-    parent = known.empty() ? app.add_subcommand("audit", "Test a claim against evidence")
-                           : known.front();
+  if (const std::size_t space = name.find(' '); space != std::string::npos) {
+    const std::map<std::string, std::string> summaries{{"audit", "Test a claim against evidence"},
+                                                       {"ledger", "Set a budget for a dataset"}};
+    const std::string group = name.substr(0, space);
+    const auto known = app.get_subcommands([&](CLI::App* sub) { return sub->check_name(group); });
+    parent = known.empty() ? app.add_subcommand(group, summaries.at(group)) : known.front();
     parent->footer(parent->get_footer() + (known.empty() ? "Examples:\n" : "") + command.examples);
-    name.erase(0, group.size());
+    name.erase(0, space + 1);
   }
   CLI::App* sub = parent->add_subcommand(name, command.summary);
   sub->footer("Examples:\n" + command.examples + kExitHelp);

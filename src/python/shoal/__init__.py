@@ -41,6 +41,7 @@ from shoal._privacy import audit_ledger as audit_ledger
 from shoal._privacy import audit_scores as audit_scores
 from shoal._privacy import audit_trace as audit_trace
 from shoal._privacy import calibrate as calibrate
+from shoal._privacy import create_ledger as create_ledger
 from shoal._privacy import epsilon_lower_bound as epsilon_lower_bound
 from shoal._privacy import report_ledger as report_ledger
 from shoal._shards import ShardView as ShardView
