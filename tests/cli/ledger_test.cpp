@@ -5,6 +5,30 @@ using namespace shoal;
 using namespace shoal::testing;
 using Catch::Matchers::ContainsSubstring;
 
+TEST_CASE("ledger create sets a budget once, and never changes a file") {
+  const ScratchDirectory scratch;
+  const std::string path = scratch / "ledger";
+  const std::string create = "ledger create " + path;
+  for (const char* bad :
+       {" --epsilon 8", " --epsilon 0 --delta 1e-5", " --epsilon 8 --delta 1",
+        " --epsilon inf --delta 1e-5", " --epsilon 1,000 --delta 1e-5",
+        " --epsilon 8 --delta 1e-5 --adjacency near", " --epsilon 8 --delta 1e-5 --unit ''"}) {
+    CAPTURE(bad);
+    CHECK(run_shoal(create + bad).status == 2);
+    CHECK_FALSE(std::filesystem::exists(path));
+  }
+  const CommandResult made = run_shoal(create + " --epsilon 2.5 --delta 1e-5 --unit patient");
+  CHECK(made.status == 0);
+  CHECK_THAT(lines_of(made.out).at(0), ContainsSubstring("epsilon = 2.5 at delta = 1e-05"));
+  const std::string bytes = bytes_of(path);
+  const auto again = run_shoal(create + " --epsilon 2,5 --delta 1/100_000 --unit patient --json");
+  CHECK(again.json()["budget"]["unit"] == "patient");
+  CHECK(run_shoal(create + " --epsilon 3 --delta 1e-5 --unit patient").status == 1);
+  CHECK(run_shoal("audit ledger " + path).status == 0);
+  CHECK(bytes_of(path) == bytes);
+  CHECK(run_shoal("ledger").status == 2);
+}
+
 TEST_CASE("report and audit ledger read a ledger, and their exit status says what they found") {
   const ScratchDirectory scratch;
   const std::string path = scratch / "ledger";

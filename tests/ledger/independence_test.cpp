@@ -98,13 +98,13 @@ TEST_CASE("a resumed run has the weakest level of the checkpoint, the ledger and
         first.close();
 
         Writer second(path, run_at(own));
-        second.resume(position);
+        second.resume(position, full_batch_plan());
         const Independence weakest = std::min({saved, later, own});
         CHECK(report_ledger(path).independence == name_of(weakest));
         CHECK(second.position().independence == weakest);
 
         Writer without_ledger(std::nullopt, run_at(own));
-        without_ledger.resume(position, /*assume_no_lost_steps=*/true);
+        without_ledger.resume(position, full_batch_plan(), /*assume_no_lost_steps=*/true);
         CHECK(without_ledger.position().independence == std::min(saved, own));
       }
     }
@@ -118,7 +118,7 @@ TEST_CASE("loading a checkpoint does not raise a writer's level") {
   take_steps(writer, 1);
   writer.lower_independence(Independence::tested);
   for (const Position& position : {earlier, other.position()}) {
-    writer.resume(position, /*assume_no_lost_steps=*/true);
+    writer.resume(position, full_batch_plan(), /*assume_no_lost_steps=*/true);
     CHECK(writer.position().independence == Independence::tested);
   }
 }
@@ -182,7 +182,7 @@ TEST_CASE("a level counts once its line is whole, as only then is the step relea
     const Independence level = lacks_only_newline ? Independence::tested : Independence::traced;
     CHECK(report_ledger(copy).independence == name_of(level));
     Writer resumed(copy, run_at(Independence::traced));
-    CHECK(resumed.resume(position) >= 3);
+    CHECK(resumed.resume(position, full_batch_plan()) >= 3);
     CHECK(resumed.position().independence == level);
   }
 }

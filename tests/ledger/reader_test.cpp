@@ -1,7 +1,6 @@
 #include <catch2/catch_approx.hpp>
 #include <nlohmann/json.hpp>
 
-#include "privacy/ledger/entry.h"
 #include "tests/ledger/support.h"
 #include "tests/support/warnings.h"
 
@@ -10,30 +9,6 @@ using namespace shoal::testing;
 using ledger::Writer;
 
 namespace {
-
-void write_run(const std::filesystem::path& path, const ledger::RunInfo& info, int steps) {
-  Writer writer(path, info);
-  take_steps(writer, steps);
-}
-
-std::vector<std::string> lines_of(const std::string& text) {
-  std::vector<std::string> lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) {
-    lines.push_back(line);
-  }
-  return lines;
-}
-
-// What someone who knows the format would do after an edit.
-std::string resealed(const std::string& text) {
-  ledger::ChecksumChain chain;
-  std::string result;
-  for (const std::string& line : lines_of(text)) {
-    result += chain.seal(line.substr(0, line.rfind(R"(,"checksum")")));
-  }
-  return result;
-}
 
 // The exact epsilon of a Gaussian mechanism at delta = 1e-5.
 double gaussian_epsilon(double mu) {
@@ -72,21 +47,6 @@ TEST_CASE("runs that share a ledger have a total") {
   CHECK(std::isinf(*report_ledger(path, 1).total_epsilon));
 }
 
-TEST_CASE("runs with other units or adjacencies have no total, and the report says why") {
-  const PlanOptions base{.delta = 1e-5, .steps = 2, .noise_multiplier = 3};
-  PlanOptions by_user = base;
-  by_user.unit = "user";
-  for (const auto& [plan, reason] : {std::pair{Plan(Poisson{100, 100}, by_user), "privacy units"},
-                                     std::pair{Plan(Shuffle{100, 10}, base), "adjacencies"}}) {
-    const ScratchDirectory scratch;
-    write_run(scratch / "ledger", {plan}, 2);
-    write_run(scratch / "ledger", full_batch_run(), 2);
-    const Report report = report_ledger(scratch / "ledger");
-    CHECK_FALSE(report.total_epsilon);
-    CHECK_THAT(report.total_epsilon_note, Catch::Matchers::ContainsSubstring(reason));
-  }
-}
-
 TEST_CASE("an audit finds a mismatch, and gives the epsilon that holds") {
   const ScratchDirectory scratch;
   const CapturedWarnings warnings;
@@ -115,7 +75,7 @@ TEST_CASE("a line torn at any byte is recovered on the safe side") {
     CHECK(audit.findings->at(0).kind == "torn_line");
     CHECK(warns_of(report_ledger(path), "torn"));
 
-    CHECK(Writer(path, full_batch_run()).resume(position) == audit.steps);
+    CHECK(Writer(path, full_batch_run()).resume(position, full_batch_plan()) == audit.steps);
     CHECK(audit_ledger(path).findings->empty());
     CHECK(report_ledger(path).steps == audit.steps);
     for (const std::string& line : lines_of(bytes_of(path))) {
@@ -123,7 +83,7 @@ TEST_CASE("a line torn at any byte is recovered on the safe side") {
     }
   }
   put_bytes(path, whole + std::string(500, '\0'));
-  CHECK(Writer(path, full_batch_run()).resume(position) == charged + 10);
+  CHECK(Writer(path, full_batch_run()).resume(position, full_batch_plan()) == charged + 10);
   CHECK(audit_ledger(path).findings->empty());
   put_bytes(path, whole + R"({"type":"void","ru)");
   CHECK(std::isinf(report_ledger(path).epsilon));
@@ -221,7 +181,7 @@ TEST_CASE("files that are no usable ledger get clear errors") {
            {header, "no run"},
            {header.substr(0, 30), "cut off"},
            {header + R"({"type":"be)", "cut off"},
-           {with_replaced(header, R"("version":1)", R"("version":2)"), "newer"},
+           {with_replaced(header, R"("version":1)", R"("version":3)"), "newer"},
            {"step,index\n", "not a shoal ledger"},
            {header + std::string(200'000, '[') + std::string(200'000, ']') + "\n", "damaged"}}) {
     put_bytes(path, text);

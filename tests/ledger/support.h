@@ -9,6 +9,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
+#include "privacy/ledger/entry.h"
 #include "privacy/ledger/writer.h"
 #include "shoal/privacy/errors.h"
 #include "shoal/privacy/ledger.h"
@@ -24,10 +25,38 @@ inline ledger::RunInfo full_batch_run(std::int64_t steps = 320, double noise_mul
           "training", "flat, norm 1"};
 }
 
+inline Plan full_batch_plan() {
+  return full_batch_run().plan;
+}
+
 inline void take_steps(ledger::Writer& writer, std::int64_t count) {
   for (std::int64_t step = 0; step < count; ++step) {
     writer.charge(writer.steps());
   }
+}
+
+inline void write_run(const std::filesystem::path& path, const ledger::RunInfo& info, int steps) {
+  ledger::Writer writer(path, info);
+  take_steps(writer, steps);
+}
+
+inline std::vector<std::string> lines_of(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    lines.push_back(line);
+  }
+  return lines;
+}
+
+// What someone who knows the format would do after an edit.
+inline std::string resealed(const std::string& text) {
+  ledger::ChecksumChain chain;
+  std::string result;
+  for (const std::string& line : lines_of(text)) {
+    result += chain.seal(line.substr(0, line.rfind(R"(,"checksum")")));
+  }
+  return result;
 }
 
 inline auto says(const std::string& text) {
@@ -38,6 +67,11 @@ inline bool warns_of(const Report& report, std::string_view text) {
   return std::ranges::any_of(report.warnings, [&](const std::string& warning) {
     return warning.find(text) != warning.npos;
   });
+}
+
+inline bool has_caveat(const Report& report, std::string_view text) {
+  return std::ranges::any_of(
+      report.caveats, [&](const std::string& caveat) { return caveat.find(text) != caveat.npos; });
 }
 
 // Runs `work` in a child process, and returns the status with which it exits.

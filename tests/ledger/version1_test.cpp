@@ -39,3 +39,27 @@ TEST_CASE("a version 1 ledger keeps every setting of its plans") {
   CHECK(shuffled.accountant == "rdp");
   CHECK(report_ledger(fixture, 4).void_reason == "a check failed");
 }
+
+// A reader of version 1 refuses a newer header and an unknown type, and ignores unknown fields.
+TEST_CASE("a ledger leaves version 1 only for what a reader of that version would misread") {
+  const ScratchDirectory scratch;
+  const auto path = scratch / "ledger";
+  const ledger::Position position = crash(path, 4, 3);
+  ledger::Writer writer(path, full_batch_run());
+  writer.resume(position, full_batch_plan());
+  CHECK(bytes_of(path).find(R"("version":2)") == std::string::npos);
+
+  writer.record_outside_updates();
+  ledger::Writer moved(scratch / "other", full_batch_run());
+  moved.resume(writer.position(), full_batch_plan(), /*assume_no_lost_steps=*/true);
+  for (const auto& each : {path, scratch / "other"}) {
+    const std::string bytes = bytes_of(each);
+    CHECK(bytes.find(R"({"type":"upgrade","run":1,"version":2)") < bytes.find("outside_updates"));
+    CHECK(audit_ledger(each).findings->empty());
+  }
+  put_bytes(path, resealed(with_replaced(bytes_of(path), R"("version":2)", R"("version":3)")));
+  CHECK_THROWS_MATCHES(audit_ledger(path), FileError, says("upgrade shoal"));
+
+  create_ledger(scratch / "budgeted", {.epsilon = 1, .delta = 1e-5});
+  CHECK(bytes_of(scratch / "budgeted").starts_with(R"({"format":"shoal-ledger","version":2,)"));
+}

@@ -51,14 +51,15 @@ TEST_CASE("lost steps stay charged, at most twice over") {
     const auto path = scratch / "ledger";
     const Position position = crash(path, 20, lost);
     Writer writer(path, full_batch_run());
-    const std::int64_t resumed = writer.resume(position);
+    const std::int64_t resumed = writer.resume(position, full_batch_plan());
     CHECK(resumed >= 20 + lost);
     CHECK(resumed <= 20 + 2 * lost);
     take_steps(writer, 5);
-    CHECK(writer.resume(position) == resumed + 5);
+    CHECK(writer.resume(position, full_batch_plan()) == resumed + 5);
     CHECK_THROWS_AS(writer.charge(writer.steps() - 1), PrivacyError);
     writer.close();
     CHECK(report_ledger(path).steps == resumed + 5);
+    CHECK(report_ledger(path).lost_steps == resumed + 5 - 20);
     CHECK_FALSE(report_ledger(path).total_epsilon);
   }
 }
@@ -72,32 +73,36 @@ TEST_CASE("resuming needs the run's own ledger, whole") {
   SECTION("none, or another") {
     for (const auto& other : {std::optional<std::filesystem::path>{}, {scratch / "other"}}) {
       Writer writer(other, full_batch_run());
-      CHECK_THROWS_MATCHES(writer.resume(position), PrivacyError, says("assume_no_lost_steps"));
+      CHECK_THROWS_MATCHES(writer.resume(position, full_batch_plan()), PrivacyError,
+                           says("assume_no_lost_steps"));
       CHECK(writer.steps() == 0);
-      CHECK(writer.resume(position, true) == 20);
+      CHECK(writer.resume(position, full_batch_plan(), true) == 20);
       CHECK(warns_of(writer.report(), "assume_no_lost_steps"));
       CHECK(writer.position().assumed_no_lost_steps);
       take_steps(writer, 3);
-      CHECK(writer.resume(position, true) == 23);
+      CHECK(writer.resume(position, full_batch_plan(), true) == 23);
     }
     CHECK(warns_of(report_ledger(scratch / "other"), "assume_no_lost_steps"));
   }
   SECTION("the assumption does not override a ledger that knows better") {
     Writer writer(path, full_batch_run());
-    CHECK(writer.resume(position, true) >= 25);
+    CHECK(writer.resume(position, full_batch_plan(), true) >= 25);
     CHECK_FALSE(warns_of(writer.report(), "assume_no_lost_steps"));
   }
   SECTION("an old copy, even once it has grown") {
     put_bytes(path, whole.substr(0, whole.find(R"({"type":"settle")")));
     Writer writer(path, full_batch_run());
-    CHECK_THROWS_MATCHES(writer.resume(position, true), PrivacyError, says("shorter"));
+    CHECK_THROWS_MATCHES(writer.resume(position, full_batch_plan(), true), PrivacyError,
+                         says("shorter"));
     take_steps(writer, 20);
-    CHECK_THROWS_MATCHES(writer.resume(position, true), PrivacyError, says("differs"));
+    CHECK_THROWS_MATCHES(writer.resume(position, full_batch_plan(), true), PrivacyError,
+                         says("differs"));
     CHECK(writer.steps() == 20);
   }
   SECTION("another plan") {
     Writer writer(path, full_batch_run(320, 21));
-    CHECK_THROWS_MATCHES(writer.resume(position), PrivacyError, says("noise_multiplier"));
+    CHECK_THROWS_MATCHES(writer.resume(position, full_batch_run(320, 21).plan), PrivacyError,
+                         says("noise_multiplier"));
     CHECK(bytes_of(path) == whole);
   }
 }
@@ -111,14 +116,16 @@ TEST_CASE("a run has one writer") {
   report_ledger(path);  // Closing another descriptor must not drop the lock.
 
   Writer second(path, full_batch_run());
-  CHECK_THROWS_MATCHES(second.resume(position), PrivacyError, says("another writer"));
-  CHECK(in_child([&] { Writer(path, full_batch_run()).resume(position); }) == 99);
+  CHECK_THROWS_MATCHES(second.resume(position, full_batch_plan()), PrivacyError,
+                       says("another writer"));
+  CHECK(in_child([&] { Writer(path, full_batch_run()).resume(position, full_batch_plan()); }) ==
+        99);
   take_steps(first, 3);  // The next step is now reserved, so nothing would be written for it.
   CHECK(in_child([&] { take_steps(first, 1); }) == 99);
   CHECK(in_child([&] { first.close(); }) == 0);
   CHECK(report_ledger(path).steps == 7);
   first.close();
-  CHECK(second.resume(position) == 6);
+  CHECK(second.resume(position, full_batch_plan()) == 6);
 }
 
 TEST_CASE("a dead writer's child does not keep the run locked") {
@@ -139,7 +146,8 @@ TEST_CASE("a dead writer's child does not keep the run locked") {
     _exit(static_cast<int>(read(started[0], &byte, 1)));
   });
   Writer writer(scratch / "ledger", full_batch_run());
-  CHECK_NOTHROW(writer.resume(Position::from_json(bytes_of(scratch / "position"))));
+  CHECK_NOTHROW(
+      writer.resume(Position::from_json(bytes_of(scratch / "position")), full_batch_plan()));
   close(release[0]);
   close(release[1]);
 }
@@ -225,7 +233,7 @@ TEST_CASE("a seeded key and a void guarantee stay with the run") {
   first.close();
 
   Writer second(path, full_batch_run());
-  second.resume(position);
+  second.resume(position, full_batch_plan());
   for (const Report& report : {second.report(), report_ledger(path)}) {
     CHECK_FALSE(report.secure);
     CHECK(std::isinf(report.epsilon));
@@ -240,11 +248,11 @@ TEST_CASE("steps of a run that is left for another are not forgotten") {
   const Position position = crash(path, 20, 0);
   Writer writer(path, full_batch_run());
   take_steps(writer, 7);
-  CHECK(writer.resume(position) == 20);
+  CHECK(writer.resume(position, full_batch_plan()) == 20);
   CHECK(report_ledger(path, 2).steps == 7);
 
   Writer alone(std::nullopt, full_batch_run());
   take_steps(alone, 7);
-  alone.resume(position, true);
+  alone.resume(position, full_batch_plan(), true);
   CHECK(warns_of(alone.report(), "7 steps of another"));
 }
