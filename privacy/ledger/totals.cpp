@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "privacy/accounting/figures.h"
+#include "privacy/accounting/plan_state.h"
 #include "privacy/accounting/workload.h"
 #include "privacy/base/text.h"
 #include "privacy/ledger/budget.h"
@@ -124,6 +125,17 @@ void add_composition(Report& report, const std::vector<RunRecord>& runs,
   }
 }
 
+void add_budget(Report& report, const std::vector<RunRecord>& runs, const BudgetTerms& terms) {
+  report.budget = budget_kept_by(runs, terms);
+  if (!report.budget) {
+    report.caveats.emplace_back("the runs break the ledger's budget, so it is no guarantee");
+  } else if (report.plan && terms.limit.delta != report.delta) {
+    if (const auto warning = accounting::delta_warning(terms.limit.delta, report.dataset_size)) {
+      report.warnings.push_back("The budget has a " + *warning);
+    }
+  }
+}
+
 // Under another delta or adjacency, one run's figure can exceed that of all together.
 void add_larger_run(Report& report) {
   const LedgerRun& largest = *std::ranges::max_element(report.runs, {}, &LedgerRun::epsilon);
@@ -174,10 +186,7 @@ PrivacyCurve curve_of(const std::vector<Stretch>& stretches, Adjacency adjacency
 void add_totals(Report& report, const std::vector<RunRecord>& runs,
                 const std::optional<BudgetTerms>& budget, Subject subject) {
   if (budget) {
-    report.budget = budget_kept_by(runs, *budget);
-    if (!report.budget) {
-      report.caveats.emplace_back("the runs break the ledger's budget, so it is no guarantee");
-    }
+    add_budget(report, runs, *budget);
   }
   if (runs.size() < 2) {
     return;

@@ -199,6 +199,14 @@ TEST_CASE_METHOD(BudgetedLedger, "a budget refuses a run without noise, and tell
   CHECK(report_ledger(path).headline().starts_with("No privacy guarantee"));
 }
 
+TEST_CASE_METHOD(BudgetedLedger, "a budget's delta that is large for the dataset is warned of") {
+  create_ledger(scratch / "lax", {.epsilon = 7, .delta = 0.01});
+  write_run(scratch / "lax", full_batch_run(), 1);
+  write_run(path, full_batch_run(), 1);
+  CHECK(warns_of(report_ledger(scratch / "lax"), "large delta"));
+  CHECK(report_ledger(path).warnings.empty());
+}
+
 TEST_CASE_METHOD(BudgetedLedger, "a budget is set once") {
   write_run(path, full_batch_run(), 3);
   const std::string before = bytes_of(path);
