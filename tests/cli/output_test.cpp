@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "tests/ledger/support.h"
 #include "tests/support/command.h"
 
 namespace shoal::testing {
@@ -33,6 +34,32 @@ TEST_CASE("--markdown prints any command's report as Markdown") {
     CHECK(both.status == 2);
     CHECK(both.out.empty());
     CHECK_THAT(both.err, ContainsSubstring("give only one"));
+  }
+}
+
+TEST_CASE("both commands on a ledger lead with its total or its budget, in every form") {
+  const ScratchDirectory scratch;
+  const std::string path = scratch / "ledger";
+  const bool budgeted = GENERATE(false, true);
+  if (budgeted) {
+    REQUIRE(run_shoal("ledger create --epsilon 6 --delta 1e-5 " + path).status == 0);
+  }
+  for (const int steps : {99, 1}) {
+    ledger::Writer writer(path, full_batch_run(steps, 10));
+    take_steps(writer, steps);
+  }
+  // Together they are one Gaussian mechanism with mu = 1. The last one alone has epsilon = 0.3407.
+  const std::string figure = budgeted ? "budget: epsilon = 6 at" : "2 runs: epsilon = 4.378 at";
+  const std::string hit_rate = budgeted ? "at most 99.8%" : "at most 9.24%";
+  for (const char* command : {"report ", "audit ledger "}) {
+    const std::string both = command + path + " --html " + (scratch / "page.html").string();
+    const std::string text = run_shoal(both).out;
+    for (const std::string& form :
+         {text, run_shoal(both + " --markdown").out, bytes_of(scratch / "page.html")}) {
+      CHECK_THAT(form, ContainsSubstring(hit_rate) && ContainsSubstring("0.3407"));
+      CHECK(form.find(figure) < form.find("Who is protected"));
+      CHECK(form.find("0.3407") > form.find("Runs, each by itself"));
+    }
   }
 }
 
