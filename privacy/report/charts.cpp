@@ -77,9 +77,12 @@ Chart best_attack(const Report& report, const Guarantee& guarantee) {
   for (std::size_t i = 0; i <= kDecades * kPerDecade; ++i) {
     rates.push_back(std::pow(10.0, static_cast<double>(i) / kPerDecade - kDecades));
   }
-  const bool one_run = guarantee.source == Guarantee::Source::run;
+  const char* title = guarantee.source == Guarantee::Source::run ? "The best attack"
+                      : guarantee.source == Guarantee::Source::budget
+                          ? "Whole budget: the best attack"
+                          : "All runs together: the best attack";
   const std::vector<double> hits = hit_rates(report, guarantee, When::so_far, rates);
-  Chart chart{.title = one_run ? "The best attack" : "All runs together: the best attack",
+  Chart chart{.title = title,
               .x = {"false-alarm rate", rates.front(), 1, true},
               .y = {"hit rate", rates.front(), 1, true},
               .dashed_line = {{rates.front(), rates.front()}, {1, 1}}};

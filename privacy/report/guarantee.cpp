@@ -16,6 +16,18 @@ Guarantee run_guarantee(const Report& report) {
           report.delta,           report.adjacency, report.unit};
 }
 
+std::optional<Guarantee> total_guarantee(const Report& report) {
+  if (!report.total_epsilon) {
+    return {};
+  }
+  return Guarantee{Guarantee::Source::total,
+                   *report.total_epsilon,
+                   report.planned_total_epsilon.value_or(*report.total_epsilon),
+                   report.delta,
+                   report.total_adjacency.empty() ? report.adjacency : report.total_adjacency,
+                   report.unit};
+}
+
 std::optional<Guarantee> dataset_guarantee(const Report& report) {
   using enum Guarantee::Source;
   if (!report.budget && !report.total_epsilon && report.total_epsilon_note.empty() &&
@@ -23,22 +35,19 @@ std::optional<Guarantee> dataset_guarantee(const Report& report) {
     return {};
   }
   constexpr double kUnbounded = std::numeric_limits<double>::infinity();
-  const std::string& adjacency =
-      report.total_adjacency.empty() ? report.adjacency : report.total_adjacency;
+  const auto unbounded = [&](Guarantee::Source source) {
+    return Guarantee{source, kUnbounded, kUnbounded, report.delta, report.adjacency, report.unit};
+  };
   const auto is_void = [](const LedgerRun& each) { return std::isinf(each.epsilon); };
   if (std::isinf(report.epsilon) || std::isinf(report.total_epsilon.value_or(0)) ||
       std::ranges::any_of(report.runs, is_void)) {
-    return Guarantee{total, kUnbounded, kUnbounded, report.delta, adjacency, report.unit};
+    return unbounded(total);
   }
   if (const auto& limit = report.budget) {
     return Guarantee{budget,       limit->epsilon,   limit->epsilon,
                      limit->delta, limit->adjacency, limit->unit};
   }
-  if (const auto& spent = report.total_epsilon) {
-    return Guarantee{total,        *spent,    report.planned_total_epsilon.value_or(*spent),
-                     report.delta, adjacency, report.unit};
-  }
-  return Guarantee{no_total, kUnbounded, kUnbounded, report.delta, adjacency, report.unit};
+  return total_guarantee(report).value_or(unbounded(no_total));
 }
 
 Guarantee leading_guarantee(const Report& report) {

@@ -38,6 +38,7 @@ inline bool describes_run(const Report& report) {
 bool follows_plan(const Report& report);
 
 Guarantee run_guarantee(const Report& report);
+std::optional<Guarantee> total_guarantee(const Report& report);
 // Empty unless the ledger has a budget or other runs.
 std::optional<Guarantee> dataset_guarantee(const Report& report);
 // The one that the first line starts with.

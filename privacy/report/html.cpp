@@ -53,7 +53,8 @@ svg circle { fill: #1c2530; }
   dl { display: block; }
   dd { margin-bottom: .6rem; }
   table { font-size: .9rem; }
-  .labelled th { width: 7rem; }
+  .labelled th { width: 7.75rem; padding-right: .5rem; }
+  .columns th:last-child { font-size: 0; }
   .columns tr { display: grid; grid-template-columns: 3rem 1fr 1fr; }
   .columns tr > * { border: 0; padding-bottom: 0; }
   .columns td:not(:last-child) { white-space: normal; }

@@ -24,14 +24,6 @@ std::string against_what(const Guarantee& guarantee) {
               ", whatever else they know.");
 }
 
-std::string most_hits(const Report& report, const Guarantee& guarantee) {
-  const auto at = [&](When when) {
-    return percent_rounded_up(hit_rates(report, guarantee, when, {kFalseAlarmRate}).front());
-  };
-  return text("it finds at most ", at(When::so_far), " of true cases",
-              guarantee.unfinished() ? " so far, and " + at(When::by_the_end) + " by the end" : "");
-}
-
 std::string attack_in_words(const Report& report, const Guarantee& guarantee) {
   std::string words =
       text("At a 1% false-alarm rate, ", most_hits(report, guarantee), ". Guessing finds 1%.");
@@ -73,6 +65,14 @@ std::string left_out(const Guarantee& guarantee) {
 
 std::string percent_rounded_up(double rate) {
   return accounting::rounded_up(100 * rate, 3) + "%";
+}
+
+std::string most_hits(const Report& report, const Guarantee& guarantee) {
+  const auto at = [&](When when) {
+    return percent_rounded_up(hit_rates(report, guarantee, when, {kFalseAlarmRate}).front());
+  };
+  return text("it finds at most ", at(When::so_far), " of true cases",
+              guarantee.unfinished() ? " so far, and " + at(When::by_the_end) + " by the end" : "");
 }
 
 std::vector<Outline::Sentence> opening_of(const Report& report) {

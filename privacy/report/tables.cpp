@@ -167,15 +167,22 @@ Outline::Section table_of_totals(const Report& report) {
   }
   const std::string note =
       report.total_epsilon_note.empty() ? "" : " (" + report.total_epsilon_note + ")";
-  if (report.total_epsilon) {
-    rows.push_back({"total epsilon", text(rounded_up(*report.total_epsilon),
-                                          " at delta = ", exactly(report.delta), note)});
+  const auto total = total_guarantee(report);
+  if (total) {
+    const bool apart = total->adjacency != dataset->adjacency;
+    rows.push_back(
+        {"total epsilon", text(rounded_up(total->epsilon), " at delta = ", exactly(total->delta),
+                               apart ? " under " + total->adjacency : "", note)});
   } else if (!note.empty()) {
     rows.push_back({"total epsilon", "none" + note});
   }
   if (report.planned_total_epsilon > report.total_epsilon) {
     rows.push_back({"planned total", rounded_up(report.planned_total_epsilon.value_or(0)) +
                                          " (if every run goes to the end of its plan)"});
+  }
+  if (total && dataset->source == Guarantee::Source::budget) {
+    rows.push_back({"best attack", text("Only if the total holds: at a 1% false-alarm rate, ",
+                                        most_hits(report, *total))});
   }
   if (std::isfinite(dataset->epsilon)) {
     rows.push_back({"adjacency", adjacency_text(dataset->adjacency, dataset->unit)});

@@ -129,7 +129,10 @@ TEST_CASE("the best attack's hit rate belongs to the guarantee in the first line
              ContainsSubstring("at most 9.24% of true cases so far, and 18.1% by the end"));
   // A budget owes nothing to the runs that happened: 1 - e^-5 (0.99 - delta) is 99.333%.
   report.budget = {5, 1e-5, "add_remove", "record", 4, 0.5};
-  CHECK_THAT(in_one_line(report), ContainsSubstring("rate, it finds at most 99.4%"));
+  CHECK_THAT(
+      in_one_line(report),
+      ContainsSubstring("At a 1% false-alarm rate, it finds at most 99.4%") &&
+          ContainsSubstring("total holds: at a 1% false-alarm rate, it finds at most 9.24%"));
 }
 
 TEST_CASE("every form opens with plain sentences and warnings, before any other epsilon") {
