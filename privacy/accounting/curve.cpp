@@ -67,6 +67,8 @@ std::vector<double> miss_rates(const DeltaAt& delta_at, double largest_epsilon,
 }  // namespace
 
 struct PrivacyCurve::State {
+  std::vector<PrivacyEvent> events;
+  Adjacency adjacency = Adjacency::add_remove;
   accounting::Workload workload;
   Accountant accountant = Accountant::pld;
   std::mutex mutex;
@@ -89,13 +91,26 @@ struct PrivacyCurve::State {
   }
 };
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature leaves room to keep them.
 PrivacyCurve::PrivacyCurve(std::vector<PrivacyEvent> events, Adjacency adjacency,
                            Accountant accountant)
     : state_(std::make_shared<State>()) {
   state_->workload = accounting::Workload::of(events, adjacency);
+  state_->events = std::move(events);
+  state_->adjacency = adjacency;
   state_->accountant = accountant;
   require_applies(accountant, state_->workload);
+}
+
+const std::vector<PrivacyEvent>& PrivacyCurve::events() const {
+  return state_->events;
+}
+
+Adjacency PrivacyCurve::adjacency() const {
+  return state_->adjacency;
+}
+
+Accountant PrivacyCurve::chosen_accountant() const {
+  return state_->accountant;
 }
 
 double PrivacyCurve::epsilon(double delta) const {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "privacy/audit/grammar.h"
+#include "privacy/base/memory.h"
 
 namespace shoal::detail {
 namespace {
@@ -115,6 +116,14 @@ bool LineReader::read_more() {
     fail("the text from here on is not valid UTF-16; save the file in UTF-8");
   }
   return !chunk.empty();
+}
+
+std::string need_of_file(const LineReader& lines) {
+  constexpr std::int64_t kBytesPerRow = 50;
+  return text("auditing ", lines.name(), " needs about ", kBytesPerRow,
+              " bytes for each index or score in it, and so up to ",
+              memory_size(kBytesPerRow * kMaxRows), ". Memory ran out after ", lines.line_number(),
+              " lines; allow more, and remove any columns that the audit does not need");
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -61,6 +61,9 @@ class LineReader {
   bool repeat_ = false;
 };
 
+// What to say when the audit of this file runs out of memory.
+std::string need_of_file(const LineReader& lines);
+
 // Without the spaces around it, no-break spaces and byte-order marks included.
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);

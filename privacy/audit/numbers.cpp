@@ -1,5 +1,7 @@
 #include "privacy/audit/numbers.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <string>
 
@@ -49,6 +51,31 @@ bool may_group_thousands(std::string_view text) {
   const std::size_t mark = digits.find_first_of(".,");
   return mark >= 1 && mark <= 3 && digits.size() == mark + 4 && digits.front() != '0' &&
          digits.find_first_not_of("0123456789.,") == digits.npos;
+}
+
+std::optional<std::vector<std::string_view>> list_items(std::string_view text) {
+  constexpr std::string_view kSeparators = " \t,;|'\"[](){}";
+  constexpr std::array<std::string_view, 6> kTypes{"tensor", "array",    "Array",
+                                                   "c",      "np.int64", "np.int32"};
+  const auto count_of = [text](std::string_view marks) {
+    return std::ranges::count_if(text, [marks](char c) { return marks.find(c) != marks.npos; });
+  };
+  if (count_of("[({") != count_of("])}")) {
+    return std::nullopt;
+  }
+  std::vector<std::string_view> items;
+  for (std::size_t start = text.find_first_not_of(kSeparators); start != text.npos;) {
+    const std::size_t end = std::min(text.find_first_of(kSeparators, start), text.size());
+    const std::string_view item = text.substr(start, end - start);
+    if (item.starts_with("dtype=") || item.starts_with("device=")) {
+      break;
+    }
+    if (!text.substr(end).starts_with('(') || std::ranges::count(kTypes, item) == 0) {
+      items.push_back(item);
+    }
+    start = text.find_first_not_of(kSeparators, end);
+  }
+  return items;
 }
 
 }  // namespace shoal::detail

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 // Numbers as programs and spreadsheets write them.
 namespace shoal::detail {
@@ -25,5 +26,9 @@ std::optional<std::int64_t> parse_whole_real(std::string_view text);
 
 // Whether the text is like "1,234" or "12.000", whose mark may or may not be a decimal one.
 bool may_group_thousands(std::string_view text);
+
+// The items of a list as Python, NumPy, torch or R print it: "[1, 2]", "[1 2]", "tensor([1, 2])",
+// "c(1, 2)" or a bare "1;2". Nothing if its brackets do not match, as when it was cut short.
+std::optional<std::vector<std::string_view>> list_items(std::string_view text);
 
 }  // namespace shoal::detail

@@ -9,6 +9,7 @@
 #include "privacy/audit/one_run.h"
 #include "privacy/audit/readers.h"
 #include "privacy/audit/tail_bounds.h"
+#include "privacy/base/memory.h"
 #include "privacy/base/require.h"
 #include "privacy/random/stream.h"
 #include "shoal/privacy/audit.h"
@@ -152,7 +153,9 @@ ScoreAudit audit_scores(std::span<const CanaryScore> canaries, const ScoreAuditO
 ScoreAudit audit_scores(const std::filesystem::path& path, const ScoreAuditOptions& options) {
   validate(options);
   detail::LineReader lines(path);
-  return audit_scores(detail::read_scores(lines), options);
+  return detail::explaining_memory(
+      [&] { return audit_scores(detail::read_scores(lines), options); },
+      [&] { return detail::need_of_file(lines); });
 }
 
 }  // namespace shoal

@@ -11,13 +11,10 @@
 namespace shoal::detail {
 namespace {
 
-constexpr std::size_t kIncluded = 0;
-constexpr std::size_t kScore = 1;
-
-bool read_included(const TableReader& table) {
+bool read_included(const TableReader& table, std::size_t column) {
   constexpr std::array<std::string_view, 5> kYes{"true", "yes", "in", "t", "y"};
   constexpr std::array<std::string_view, 5> kNo{"false", "no", "out", "f", "n"};
-  const std::string_view cell = table.cell(kIncluded);
+  const std::string_view cell = table.cell(column);
   if (cell == "0" || cell == "1") {
     return cell == "1";
   }
@@ -27,7 +24,7 @@ bool read_included(const TableReader& table) {
   }
   const std::string word = lower_case(cell);
   if (std::ranges::count(kYes, word) + std::ranges::count(kNo, word) == 0) {
-    table.fail(kIncluded, "must be 1 or 0, or true or false");
+    table.fail(column, "must be 1 or 0, or true or false");
   }
   return std::ranges::count(kYes, word) > 0;
 }
@@ -35,8 +32,8 @@ bool read_included(const TableReader& table) {
 // Watches that the scores' points or commas can only be decimal ones.
 class DecimalMarks {
  public:
-  void see(const TableReader& table, const LineReader& lines) {
-    const std::string_view cell = table.cell(kScore);
+  void see(const TableReader& table, std::size_t column, const LineReader& lines) {
+    const std::string_view cell = table.cell(column);
     const std::size_t position = cell.find_first_of(".,");
     if (position == cell.npos) {
       any_unmarked_ = true;
@@ -48,7 +45,7 @@ class DecimalMarks {
       first_cell_ = cell;
     }
     if (cell[position] != mark_) {
-      table.fail(kScore, "has another decimal mark than ", excerpt(first_cell_), " on line ",
+      table.fail(column, "has another decimal mark than ", excerpt(first_cell_), " on line ",
                  first_line_, "; use one kind, and no thousands separators");
     }
     proven_ = proven_ || !may_group_thousands(cell);
@@ -77,15 +74,19 @@ class DecimalMarks {
 std::vector<CanaryScore> read_scores(LineReader& lines) {
   TableReader table(lines, {{"included"}, {"score"}},
                     "canary results need a header with the columns included and score");
+  const std::size_t coins = table.required()[0];
+  const std::size_t scores = table.required()[1];
+  table.require_unique(coins);
+  table.require_unique(scores);
   std::vector<CanaryScore> canaries;
   DecimalMarks marks;
   while (table.next()) {
-    const std::optional<double> score = parse_real(table.cell(kScore));
+    const std::optional<double> score = parse_real(table.cell(scores));
     if (!score) {
-      table.fail(kScore, "must be a finite number, without thousands separators");
+      table.fail(scores, "must be a finite number, without thousands separators");
     }
-    marks.see(table, lines);
-    canaries.push_back({read_included(table), *score});
+    marks.see(table, scores, lines);
+    canaries.push_back({read_included(table, coins), *score});
   }
   marks.finish(table, lines);
   if (canaries.empty()) {

@@ -5,7 +5,8 @@
 
 #include "privacy/accounting/figures.h"
 #include "privacy/audit/readers.h"
-#include "privacy/audit/trace_checks.h"
+#include "privacy/audit/trace_reading.h"
+#include "privacy/base/memory.h"
 #include "privacy/report/sampling_assumption.h"
 #include "privacy/sampling/traits.h"
 #include "shoal/privacy/audit.h"
@@ -15,50 +16,6 @@ namespace {
 
 using detail::require;
 using detail::text;
-
-// The trace under one reading of where its steps start.
-struct Reading {
-  detail::TraceSummary summary;
-  detail::Findings findings;
-};
-
-double chance_of_empty_step(const Sampling& sampling) {
-  if (detail::traits_of(sampling).fixed_batch_sizes) {
-    return 0;
-  }
-  return std::exp(static_cast<double>(dataset_size(sampling)) *
-                  std::log1p(-detail::drawing_rate(sampling)));
-}
-
-Reading read_from(std::int32_t origin, detail::Trace& trace, const Sampling& sampling,
-                  std::optional<std::int64_t> claimed_steps) {
-  const std::int64_t logged = trace.last_step + 1 - origin;
-  const std::int64_t claimed = claimed_steps.value_or(logged);
-  Reading reading{detail::summarize(trace.rows, sampling, origin, std::max(logged, claimed))};
-  reading.findings = detail::check_trace(reading.summary);
-  // A log cannot show empty steps at its end, so it may fall short by chance.
-  if (logged > claimed ||
-      std::pow(chance_of_empty_step(sampling), claimed - logged) < detail::kTestLevel) {
-    reading.findings.add("steps", "the log has ", logged, " steps, and the claim ", claimed);
-  }
-  return reading;
-}
-
-// A log without a step 0 counts from 1, or began with an empty batch. The likelier reading is
-// taken, unless only the other one fits the claim.
-Reading best_reading(detail::Trace& trace, const Sampling& sampling,
-                     std::optional<std::int64_t> claimed_steps) {
-  const double empty = chance_of_empty_step(sampling);
-  const bool from_one = trace.first_step > 0 && (empty < 0.05 || claimed_steps == trace.last_step);
-  Reading reading = read_from(from_one ? 1 : 0, trace, sampling, claimed_steps);
-  if (!reading.findings.list().empty() && trace.first_step > 0 && empty > 1e-9) {
-    Reading other = read_from(from_one ? 0 : 1, trace, sampling, claimed_steps);
-    if (other.findings.list().empty()) {
-      return other;
-    }
-  }
-  return reading;
-}
 
 // Given its batches, a run is one Gaussian mechanism for each record.
 void withdraw_amplification(Report& report, const Plan& plan, const detail::Trace& trace,
@@ -88,7 +45,7 @@ void withdraw_amplification(Report& report, const Plan& plan, const detail::Trac
 }
 
 void add_warnings(Report& report, const detail::TraceSummary& trace, bool steps_claimed) {
-  if (!steps_claimed && chance_of_empty_step(trace.sampling) > 1e-3) {
+  if (!steps_claimed && detail::chance_of_empty_step(trace.sampling) > detail::kLikelyEmpty) {
     report.warnings.emplace_back(
         "empty batches are likely here, and a log may not show those at its ends. State the "
         "number of steps, or epsilon may cover too few.");
@@ -108,8 +65,11 @@ void add_warnings(Report& report, const detail::TraceSummary& trace, bool steps_
 }  // namespace
 
 Report audit_trace(const std::filesystem::path& path, const Sampling& sampling,
-                   const PlanOptions& claim, std::optional<double> claimed_epsilon) {
+                   const PlanOptions& claim, std::optional<double> claimed_epsilon,
+                   const TraceFormat& format) {
   validate(sampling);
+  require(format.first_index == 0 || format.first_index == 1, "first_index must be 0 or 1, got ",
+          format.first_index);
   require(batch_size(sampling) <= detail::kMaxRows, "a trace has at most ", detail::kMaxRows,
           " rows, so batch_size cannot be ", batch_size(sampling));
   require(std::isfinite(claimed_epsilon.value_or(0)) && claimed_epsilon.value_or(0) >= 0,
@@ -118,9 +78,12 @@ Report audit_trace(const std::filesystem::path& path, const Sampling& sampling,
   std::optional<Plan> plan = steps_claimed ? std::optional(Plan(sampling, claim)) : std::nullopt;
 
   detail::LineReader lines(path);
-  detail::Trace trace = detail::read_trace(lines);
-  const auto [summary, findings] =
-      best_reading(trace, sampling, plan ? std::optional(plan->steps()) : std::nullopt);
+  const auto [trace, summary, findings, notes] = detail::explaining_memory(
+      [&] {
+        return detail::settled_reading(detail::read_trace(lines, format), format, sampling,
+                                       plan ? std::optional(plan->steps()) : std::nullopt);
+      },
+      [&] { return detail::need_of_file(lines); });
   if (!plan) {
     PlanOptions whole_log = claim;
     whole_log.steps = summary.steps;
@@ -146,6 +109,7 @@ Report audit_trace(const std::filesystem::path& path, const Sampling& sampling,
       report.epsilon = report.planned_epsilon = *report.nominal_epsilon;
     }
   }
+  report.warnings.insert(report.warnings.end(), notes.begin(), notes.end());
   add_warnings(report, summary, steps_claimed);
   if (report.epsilon > claimed_epsilon.value_or(std::numeric_limits<double>::infinity())) {
     report.findings->push_back(

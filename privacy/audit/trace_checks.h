@@ -51,6 +51,10 @@ void check_freshness(const TraceSummary& trace, Findings& findings);
 // The chance that a record is drawn for a step, before any truncation.
 double drawing_rate(const Sampling& sampling);
 
+double chance_of_empty_step(const Sampling& sampling);
+// Above this chance, a log is expected to have gaps.
+inline constexpr double kLikelyEmpty = 1e-3;
+
 // Whether neighbouring records share batches as they do in a random order.
 void check_neighbouring_records(const TraceSummary& trace, double rate, const std::string& kind,
                                 Findings& findings);

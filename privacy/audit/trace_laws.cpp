@@ -166,6 +166,14 @@ double drawing_rate(const Sampling& sampling) {
       [&](const BallsInBins&) { return 1 / static_cast<double>(steps_per_epoch(sampling)); });
 }
 
+double chance_of_empty_step(const Sampling& sampling) {
+  if (traits_of(sampling).fixed_batch_sizes) {
+    return 0;
+  }
+  return std::exp(static_cast<double>(dataset_size(sampling)) *
+                  std::log1p(-drawing_rate(sampling)));
+}
+
 void check_neighbouring_records(const TraceSummary& trace, double rate, const std::string& kind,
                                 Findings& findings) {
   const Extent extent(trace);

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "privacy/audit/readers.h"
+#include "privacy/audit/trace_rows.h"
 #include "shoal/privacy/sampling.h"
 
 namespace shoal::detail {

@@ -28,6 +28,7 @@ class BatchSource {
 
   // Distinct records: in drawn order under Shuffle, else ascending. 0 <= step < steps_per_epoch.
   // Shuffle and BallsInBins lay out a whole epoch at its first use, and keep the latest.
+  // Where that or the batch does not fit, the std::bad_alloc says how much memory is needed.
   std::vector<std::int64_t> batch(std::int64_t epoch, std::int64_t step) const;
   // The same, with steps counted from 0 through all epochs.
   std::vector<std::int64_t> batch_at(std::int64_t run_step) const;
@@ -36,6 +37,7 @@ class BatchSource {
   const OrderSeed& order_seed() const { return order_seed_; }
 
  private:
+  std::vector<std::int64_t> draw(std::int64_t epoch, std::int64_t step) const;
   Key epoch_key(std::int64_t epoch) const;
 
   Sampling sampling_;

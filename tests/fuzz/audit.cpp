@@ -8,18 +8,17 @@
 #include <string>
 
 #include "privacy/audit/readers.h"
-#include "privacy/audit/trace_checks.h"
+#include "privacy/audit/trace_reading.h"
 
 namespace {
 
 using namespace shoal;
 
 void audit_as_trace(detail::LineReader& lines, std::size_t choice) {
-  detail::Trace trace = detail::read_trace(lines);
+  const detail::TraceLog log = detail::read_trace(lines);
   const std::vector<Sampling> claims{Poisson{320, 32}, TruncatedPoisson{10, 5, 4}, FixedSize{1, 1},
                                      Shuffle{101, 32}, BallsInBins{kMaxDatasetSize, 3}};
-  detail::check_trace(
-      detail::summarize(trace.rows, claims[choice % claims.size()], 0, trace.last_step + 1));
+  detail::settled_reading(log, {}, claims[choice % claims.size()], std::nullopt);
 }
 
 void audit_as_scores(detail::LineReader& lines, std::size_t /*choice*/) {

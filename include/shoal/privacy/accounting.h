@@ -50,6 +50,11 @@ class PrivacyCurve {
   /// For each false-positive rate, a lower bound on any membership attack's false-negative rate.
   std::vector<double> tradeoff(const std::vector<double>& false_positive_rates) const;
 
+  /// What the curve was made from.
+  const std::vector<PrivacyEvent>& events() const;
+  Adjacency adjacency() const;
+  Accountant chosen_accountant() const;
+
  private:
   struct State;
   std::shared_ptr<State> state_;

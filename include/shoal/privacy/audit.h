@@ -14,6 +14,28 @@
 // A path of "-" is standard input. A file that is unreadable, ambiguous or broken throws FileError.
 namespace shoal {
 
+/// How to read a trace. An audit asks for one of these where the log could mean two things.
+struct TraceFormat {
+  /// A column's or a JSON key's name, or its number from 1 in a file without a header. Where they
+  /// are empty, the usual names are looked for.
+  std::string step_column;
+  std::string index_column;
+  std::string epoch_column;
+  /// The index of the dataset's first record: 0 or 1.
+  std::int64_t first_index = 0;
+  /// An index that only fills up a batch, and stands for no record.
+  std::optional<std::int64_t> padding_index;
+  /// Each rank holds a part of the dataset of its own, and its indices count within that part.
+  bool local_indices = false;
+  /// The steps' numbers give only their order, as 100, 110 and 120 do. No step is left out.
+  bool step_labels = false;
+  /// The rows are in order, and a new epoch begins wherever a rank's step number falls.
+  bool steps_restart = false;
+  /// Reports the findings even if the log would fit the claim when read in another way.
+  bool as_written = false;
+  bool operator==(const TraceFormat&) const = default;
+};
+
 /// Holds a log of which records were in which step against the claim that `sampling` drew them.
 /// The log is CSV (step, index and optionally rank) or JSON Lines (step, indices and optionally
 /// rank), and is itself secret. Without `steps` and `epochs`, the claim's length is the log's.
@@ -22,7 +44,8 @@ namespace shoal {
 /// of the log's own batches without amplification. The claim's is the detail `claimed_epsilon`,
 /// unless a published figure is given here, which is then checked too.
 Report audit_trace(const std::filesystem::path& path, const Sampling& sampling,
-                   const PlanOptions& claim, std::optional<double> claimed_epsilon = {});
+                   const PlanOptions& claim, std::optional<double> claimed_epsilon = {},
+                   const TraceFormat& format = {});
 
 /// A canary that a fair coin put into the training data or left out, and an attack's score for it.
 /// A higher score should mean "more likely included".

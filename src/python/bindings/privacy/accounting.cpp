@@ -1,6 +1,7 @@
 #include "shoal/privacy/accounting.h"
 
 #include "src/python/bindings/privacy/bindings.h"
+#include "src/python/bindings/privacy/pickling.h"
 
 namespace shoal::python {
 namespace {
@@ -38,6 +39,12 @@ PrivacyEvent(Poisson(n, n), [(sigma, 1)]).)")
           "__eq__",
           [](const PrivacyEvent& self, const PrivacyEvent& other) { return self == other; },
           py::is_operator())
+      .def("__reduce__",
+           [](const PrivacyEvent& self) {
+             return Reduced(
+                 py::make_tuple(py::type::of<PrivacyEvent>(),
+                                py::make_tuple(Sampling(self.sampling), stage_pairs(self))));
+           })
       .def("__repr__", [](const PrivacyEvent& self) {
         return call_repr("PrivacyEvent", py::dict("sampling"_a = Sampling(self.sampling),
                                                   "stages"_a = stage_pairs(self)));
@@ -65,7 +72,15 @@ void bind_curve(py::module_& module) {
           [](const PrivacyCurve& self, double delta) { return name_of(self.accountant(delta)); },
           "delta"_a, ReleaseGil(), "What gives epsilon(delta): 'pld', or 'rdp' past its range.")
       .def("tradeoff", &PrivacyCurve::tradeoff, "false_positive_rates"_a, ReleaseGil(),
-           "For each rate, a lower bound on any membership attack's false-negative rate.");
+           "For each rate, a lower bound on any membership attack's false-negative rate.")
+      .def("__reduce__", [](const PrivacyCurve& self) {
+        const py::object make =
+            py::module_::import("functools")
+                .attr("partial")(py::type::of<PrivacyCurve>(),
+                                 "accountant"_a = name_of(self.chosen_accountant()));
+        return Reduced(py::make_tuple(
+            make, py::make_tuple(std::vector(self.events()), name_of(self.adjacency()))));
+      });
 }
 
 }  // namespace

@@ -1,9 +1,14 @@
 #include "shoal/privacy/sampler.h"
 
 #include "src/python/bindings/privacy/bindings.h"
+#include "src/python/bindings/privacy/pickling.h"
 
 namespace shoal::python {
 namespace {
+
+constexpr const char* kSamplerIsSecret =
+    "a Sampler cannot be pickled or copied: it holds a secret key, and a copy would serve the same "
+    "batches again. Pass its sampling instead, and make a Sampler where it is needed";
 
 // A pass takes its epoch at the first batch, not when it is made: a DataLoader with workers makes
 // an iterator that it never uses.
@@ -48,6 +53,9 @@ void bind_key(py::module_& module) {
                   "the noise, so a run that uses it reports secure=False.")
       .def_property_readonly("secure", &Key::secure, "False for a key that stems from a seed.")
       .def_property_readonly("is_shared", &Key::is_shared, "Whether every rank holds this key.")
+      .def("__reduce__",
+           refusal_to_pickle("a Key cannot be pickled or copied, as it is secret; make another "
+                             "with Key(), or share one with Key.shared()"))
       .def("__repr__",
            [](const Key& self) { return self.secure() ? "<shoal.Key>" : "<shoal.Key, insecure>"; });
 }
@@ -60,7 +68,8 @@ void bind_sampler(py::module_& module) {
   py::class_<SamplerPass>(module, "_SamplerPass")
       .def(
           "__iter__", [](SamplerPass& self) { return &self; }, py::return_value_policy::reference)
-      .def("__next__", &SamplerPass::next);
+      .def("__next__", &SamplerPass::next)
+      .def("__reduce__", refusal_to_pickle(kSamplerIsSecret));
 
   py::class_<Sampler>(module, "Sampler", R"(This rank's share of each global batch.
 
@@ -76,6 +85,7 @@ those of torch.distributed, or of the launcher. Several ranks need Key.shared().
            "sampling"_a, "key"_a = py::none(), "rank"_a = py::none(), "world_size"_a = py::none())
       .def(
           "__iter__", [](Sampler& self) { return SamplerPass(self); }, py::keep_alive<0, 1>())
+      .def("__reduce__", refusal_to_pickle(kSamplerIsSecret))
       .def("__len__", &Sampler::size)
       .def("set_epoch", &Sampler::set_epoch, "epoch"_a,
            "Chooses the next pass's epoch. Without it, the epoch advances by itself.")
