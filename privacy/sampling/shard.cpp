@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "privacy/base/memory.h"
 #include "privacy/base/require.h"
 #include "privacy/sampling/batch_source.h"
 #include "privacy/sampling/launcher.h"
@@ -203,7 +204,14 @@ int Shard::held_part(int copy) const {
 
 std::vector<std::int64_t> Shard::records(bool owned_only) const {
   std::vector<std::int64_t> result;
-  result.reserve(owned_only ? part_size(rank_) : size());
+  const std::int64_t length = owned_only ? part_size(rank_) : size();
+  detail::explaining_memory([&] { result.reserve(length); },
+                            [&] {
+                              return detail::text(
+                                  "a list of this shard's ", length, " indices needs ",
+                                  detail::memory_size(8 * length),
+                                  "; allow that much, or read the shard one position at a time");
+                            });
   for (int copy = 0; copy < options_->copies; ++copy) {
     const int part = held_part(copy);
     const std::int64_t count = owned_only && owners_[part] != rank_ ? 0 : part_size(part);

@@ -5,6 +5,7 @@
 #include <random>
 #include <sstream>
 
+#include "privacy/audit/trace_rows.h"
 #include "tests/support/paths.h"
 
 namespace shoal::detail {
@@ -16,7 +17,8 @@ using Cases = std::vector<std::pair<std::string, std::string>>;
 Trace trace_from(const std::string& bytes) {
   std::istringstream input(bytes);
   LineReader lines(input, "log");
-  return read_trace(lines);
+  const TraceLog log = read_trace(lines);
+  return rows_of(log, log.format, Poisson{1000, 100});
 }
 
 std::vector<std::pair<bool, double>> scores_from(const std::string& bytes) {
@@ -49,6 +51,15 @@ const std::vector<std::string> kSavedTraces{
     ("\"\",\"step\",\"note\",\"rank\",\"index\"\n1,\"0\",\"a, "
      "\"\"b\"\"\nc\",1,12\n2,2,caf\xE9,0,7\n"),
     "# step,rank,index\n0.000000e+00,1.000000e+00,1.200000e+01\n2,0,7\n",
+    "# step rank index\n0.000e+00 1.000e+00 1.200e+01\n  2   0   7\n# the end\n",
+    "# step,rank,index\n0 1 12\n2 0 7\n",
+    "# step rank index\n0, 1, 12\n2, 0, 7\n",
+    "Log of each step and index\nstep,rank,index\n0,1,12\n2,0,7\n",
+    "0 1 12\n2 0 7\n",
+    "\"step\" \"rank\" \"index\"\n\"1\" 0 1 12\n\"2\" 2 0 7\n",
+    "Global Step,GPU,sample_id\n0,1,12\n2,0,7\n",
+    "step,rank,indices\n0,1,[12]\n1,0,[]\n1,1,\n2,0,\"tensor([7], device='cuda:0')\"\n",
+    "{\"step\":0,\"rank\":1,\"index\":12}\n{\"step\":2,\"rank\":null,\"index\":7}",
     "step,rank,index\n0,1,12\n\xEF\xBB\xBFstep,rank,index\n2,0,7\n",
     ("// run 4\n{\"step\":0,\"rank\":1,\"indices\":[12]}\n\n{\"step\":1,\"indices\":[]}\r\n"
      "{\"Indices\":[7.0],\"more\":{\"step\":[9,null]},\"step\":\"2\"}"),
@@ -63,6 +74,17 @@ TEST_CASE("a trace reads the same however it was saved") {
   }
   CHECK(trace_from("index,step\n5,3").rows == std::vector<TraceRow>{{3, 0, 5}});
   CHECK(trace_from(R"({"step":4,"indices":[]})").last_step == 4);
+}
+
+TEST_CASE("a list of indices reads the same however it was printed") {
+  for (const std::string cell :
+       {"[3, 10000000000]", "[          3\n 10000000000]", "(3, 1e10)", "{3,10000000000}",
+        "c(3, 1e+10)", "array([3., 10000000000.], dtype=float64)", "3 10000000000", "3;10000000000",
+        "[np.int64(3), np.int64(10000000000)]", "['3', '10000000000']"}) {
+    INFO(cell);
+    CHECK(trace_from("step,indices\n0,[5]\n1,\"" + cell + "\"\n2,[]\n3,-4").rows ==
+          std::vector<TraceRow>{{0, 0, 5}, {1, 0, 3}, {1, 0, 10'000'000'000}, {3, 0, -4}});
+  }
 }
 
 TEST_CASE("line endings and UTF-16 characters may straddle the reader's chunks") {
@@ -115,7 +137,15 @@ TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") 
   for (const auto& [bytes, message] : Cases{
            {"", "is empty"},
            {"step,index\n", "no rows"},
-           {"0,0,5\nstep,rank,index\n1,0,6\n", "line 1: no header"},
+           {"0,0,5\nstep,rank,index\n1,0,6\n", "line 2: 1 \"step\" is not a whole number"},
+           {"t,i\n0,5\n", "--step-column and --index-column"},
+           {"4 8 15 16\n", "line 1: no header"},
+           {"step index\n1 0 5\n3 0 6\n", "line 3: the rows have one cell more"},
+           {"step;index\n0;1 234\n", "put brackets around a list"},
+           {"step,indices\n0,[1 2 ... 8 9]\n", "shortened for printing"},
+           {"step,indices\n0,\"[1, 2\"\n", "cut short"},
+           {"step,indices\n0,integer(0)\n", "is not a whole number"},
+           {"step,indices\n[0 1],5\n", "must be one number"},
            {"step,index,Index\n", "line 1: the header has more than one"},
            {"step,index\n0,1\n\n0,x\n", "line 4: index \"x\" is not a whole number"},
            {"step,index\n0,1.5\n", "line 2: index \"1.5\" is not a whole number"},
@@ -137,7 +167,7 @@ TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") 
            {utf16(u"step,index\n0,1\n", false) + 'x', "middle of a UTF-16 character"},
            {"{\"step\":0,\"indices\":[1]}\n{\"step\":1,\"indices\":[1,", "line 2: the JSON"},
            {"{\"step\":0,\"indices\":[1]}\n[1]", "line 2: the line has no \"step\""},
-           {R"({"step":0,"index":1})", "no \"indices\""},
+           {R"({"step":0,"loss":1})", "no \"index\""},
            {R"({"step":0,"step":1,"indices":[]})", "twice"},
            {R"({"step":0,"indices":[[1]]})", "has a list"},
            {R"({"step":0,"indices":[0.5]})", "not a whole number"},
@@ -150,7 +180,9 @@ TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") 
 TEST_CASE("scores read the same however they were saved") {
   for (const std::string bytes :
        {"included,score\n1,1.25\n0,-3\n", "Score;Included\n1,25;TRUE\n\u22123;false\n",
-        "included,score\nyes,\"1,25\"\nno,-3e0\n", "included\tscore\n1.0\t1.250\n0.0\t-3\n"}) {
+        "included,score\nyes,\"1,25\"\nno,-3e0\n", "included\tscore\n1.0\t1.250\n0.0\t-3\n",
+        "# included score\n1.0e+00 1.25e+00\n0.0e+00 -3.0e+00\n",
+        "\"included\" \"score\"\n\"1\" TRUE 1.25\n\"2\" FALSE -3\n"}) {
     CHECK(scores_from(bytes) == std::vector<std::pair<bool, double>>{{true, 1.25}, {false, -3}});
   }
   for (const auto& [bytes, message] : Cases{

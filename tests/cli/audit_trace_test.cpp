@@ -105,6 +105,28 @@ TEST_CASE("steps may count from 1, come in any order, and be empty") {
   CHECK(audit_batches(batches, 1, flags) == from_zero);
 }
 
+TEST_CASE("an ambiguous log exits with 2, and the flags in the message give the clean result") {
+  testing::Batches batches = testing::drawn_batches(Shuffle{100, 8}, 26, 1);
+  const testing::ScratchDirectory scratch;
+  std::ofstream file(scratch / "log.csv");
+  file << "index,step,who\n";
+  for (int step = 0, row = 0; step < std::ssize(batches); ++step) {
+    for (const std::int64_t index : batches[step]) {
+      file << row++ << ',' << step % 13 * 10 << ',' << index + 1 << '\n';
+    }
+  }
+  file.close();
+  const std::string claim = "--dataset-size 100 --batch-size 8 --sampler shuffle ";
+  const std::string command = text("audit trace --json ", scratch / "log.csv", kNoise, claim);
+  const std::string flags = "--index-column \"who\" --first-index 1 --steps-restart --step-labels";
+  const auto asked = run_shoal(command);
+  CHECK(asked.status == 2);
+  CHECK_THAT(asked.err, ContainsSubstring(flags));
+  CHECK(run_shoal(command + flags).json() == audit_batches(batches, 0, claim));
+  CHECK(run_shoal(command + "--as-written").status == 1);
+  CHECK_THAT(run_shoal(command + "--first-index 2").err, ContainsSubstring("0 or 1, got 2"));
+}
+
 TEST_CASE("empty batches at either end of a log are no finding where they are likely") {
   const testing::Batches batches{{}, {2}, {0, 1}, {}, {1, 2}, {0}, {0, 1, 2}, {}, {}};
   const std::string flags = "--dataset-size 3 --batch-size 1 --sampler balls_in_bins ";

@@ -1,6 +1,8 @@
+import functools
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
@@ -92,3 +94,47 @@ def test_a_padding_sampler_without_set_epoch_is_caught(tmp_path, two_ranks):
     joined.write_text("".join(path.read_text() for path in tmp_path.glob("rank*")))
     report = shoal.audit_trace(joined, shoal.Shuffle(101, 32), **CLAIM)
     assert {"repeated_in_epoch", "same_order_every_epoch"} <= kinds(report)
+
+
+def poisson_rows():
+    return np.loadtxt(TRACES / "poisson.csv", delimiter=",", skiprows=1, dtype=int)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"header": "step rank index"},
+        {"header": "step,rank,index", "footer": "the end", "fmt": "%6d"},
+        {"header": "step rank index", "delimiter": "\t", "comments": "", "fmt": "%.1f"},
+    ],
+)
+def test_a_log_from_savetxt(tmp_path, options):
+    np.savetxt(tmp_path / "log.txt", poisson_rows(), **options)
+    report = shoal.audit_trace(tmp_path / "log.txt", shoal.Poisson(320, 32), **CLAIM)
+    assert (report.findings, report.epsilon) == ([], pytest.approx(4.69, abs=0.01))
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "keyword"),
+    [
+        ("step,index", lambda t, i: (t, i + 1), {"first_index": 1}),
+        ("step,index", lambda t, i: (5 * t, i), {"step_labels": True}),
+        ("step,index", lambda t, i: (t % 10, i), {"steps_restart": True}),
+        ("step,rank,index", lambda t, i: (t, i % 2, i // 2), {"local_indices": True}),
+        ("step,index,idx", lambda t, i: (t, t, i), {"index_column": "idx"}),
+        ("step,t,index", lambda t, i: (t % 10, t, i), {"step_column": "t"}),
+        ("e,step,index", lambda t, i: (t // 10, t % 10, i), {"epoch_column": "e"}),
+        ("step,index", lambda t, i: (np.r_[t, t], np.r_[i, 0 * i - 1]), {"padding_index": -1}),
+    ],
+)
+def test_an_ambiguous_log_names_its_keyword(tmp_path, header, cells, keyword):
+    steps, _, indices = poisson_rows().T
+    path = tmp_path / "log.csv"
+    np.savetxt(path, np.column_stack(cells(steps, indices)), "%d", ",", header=header)
+    audit = functools.partial(shoal.audit_trace, path, shoal.Poisson(320, 32), **CLAIM)
+    with pytest.raises(shoal.FileError, match=f"ambiguous.*{next(iter(keyword))}="):
+        audit()
+    report = audit(**keyword)
+    assert (report.findings, report.epsilon) == ([], pytest.approx(4.69, abs=0.01))
+    assert audit(as_written=True).findings
