@@ -27,8 +27,7 @@ std::vector<TraceFormat> with_other_columns(const TraceLog& log, const TraceForm
   std::vector<TraceFormat> formats{format};
   if (given.index_column.empty()) {
     for (const LogColumn* column : rival_indices(log, format, records)) {
-      // A random sample reaches the upper half of the dataset, unlike labels or places in a batch.
-      if (column->problem().empty() && column->highest() * ranks_in(log) >= records / 2) {
+      if (looks_like_a_sample(log, *column, records)) {
         formats.emplace_back(format).index_column = column->name;
       }
     }
@@ -103,16 +102,23 @@ bool could_count_lines(const LogColumn& column) {
   return std::count(seen.begin(), seen.end(), true) == lines;
 }
 
+bool looks_like_a_sample(const TraceLog& log, const LogColumn& column, std::int64_t records) {
+  return column.problem().empty() && column.highest() >= records / 2 / ranks_in(log);
+}
+
 std::vector<const LogColumn*> rival_indices(const TraceLog& log, const TraceFormat& format,
                                             std::int64_t records) {
   const LogColumn& indices = *log.find(format.index_column);
   const LogColumn& steps = *log.find(format.step_column);
   std::vector<const LogColumn*> rivals = spare_columns(log, format);
+  // If the indices only count rows, a fitting name is enough, as a fault may put records anywhere.
+  const bool any_range = counts_lines(indices) && !indices.lies_within(0, records);
   std::erase_if(rivals, [&](const LogColumn* column) {
-    return (!column->lies_within(-1, records) && !(column->names_records && counts_lines(indices) &&
-                                                   !indices.lies_within(0, records))) ||
-           (!column->problem().empty() && !column->names_records) || counts_lines(*column) ||
-           column->same_numbers(indices) || column->same_numbers(steps);
+    const bool in_range = column->lies_within(-1, records);
+    const bool possible =
+        column->names_records ? in_range || any_range : in_range && column->problem().empty();
+    return !possible || counts_lines(*column) || column->same_numbers(indices) ||
+           column->same_numbers(steps);
   });
   return rivals;
 }

@@ -13,6 +13,9 @@ bool counts_lines(const LogColumn& column);
 // Whether it would be so with the lines in another order, from 0 or from 1.
 bool could_count_lines(const LogColumn& column);
 
+// A random sample reaches far into the dataset, unlike labels or places in a batch.
+bool looks_like_a_sample(const TraceLog& log, const LogColumn& column, std::int64_t records);
+
 // The columns that `format` does not use, and that could hold the indices of `records` records.
 std::vector<const LogColumn*> rival_indices(const TraceLog& log, const TraceFormat& format,
                                             std::int64_t records);

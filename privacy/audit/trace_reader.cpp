@@ -55,7 +55,7 @@ void add_digits(LogColumn& column, const LineReader& lines, std::string_view dig
     lines.fail(column.name, ' ', excerpt(digits),
                may_group_thousands(digits) ? " is ambiguous" : " is not a whole number below 2^63",
                "; write it in plain digits, without thousands separators",
-               column.counts ? "" : ", and put brackets around a list");
+               column.counts || parse_real(digits) ? "" : ", and put brackets around a list");
   }
   add_number(column, lines, *number);
 }
@@ -207,7 +207,7 @@ class JsonLine final : public nlohmann::json_sax<nlohmann::json> {
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const nlohmann::json::exception& /*error*/) override {
     lines_.fail("the JSON is broken or cut short at character ", position,
-                "; each line must be one whole object");
+                "; each line must be one whole object, without NaN or Infinity");
   }
 
  private:
@@ -249,11 +249,21 @@ TraceLog read_json_lines(LineReader& lines, std::string_view first_line,
   return log;
 }
 
+void refuse_json_array(const LineReader& lines, std::string_view first_line) {
+  const std::string_view rest = trimmed(first_line.substr(1));
+  if (first_line.starts_with('[') && (rest.empty() || rest.find_first_of("[{") == 0)) {
+    lines.fail(
+        "this is one JSON array, and a trace has one object on each line; in pandas, save "
+        "it with to_json(orient=\"records\", lines=True)");
+  }
+}
+
 }  // namespace
 
 TraceLog read_trace(LineReader& lines, const TraceFormat& format) {
   const std::optional<std::string_view> first_line = lines.next();
   if (first_line) {
+    refuse_json_array(lines, trimmed(*first_line));
     lines.put_back();
   }
   TraceLog log = first_line && trimmed(*first_line).starts_with('{')

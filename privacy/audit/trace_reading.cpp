@@ -90,26 +90,50 @@ TraceFormat with_index(TraceFormat format, const LogColumn& column) {
   return format;
 }
 
+double exposure_in(const TraceReading& reading) {
+  return largest_exposure(reading.trace.rows, [](std::int32_t /*step*/) { return 1.0; });
+}
+
 // A table's own numbers of rows are often called "index". They could pass for one shuffled epoch,
 // or show fewer repeats than the records have, so that a wrong choice would lower epsilon.
 void weigh_rival_indices(const TraceLog& log, const TraceFormat& format, const Readings& readings,
                          TraceReading& reading) {
+  const std::int64_t records = dataset_size(reading.summary.sampling);
   const bool numbers_rows = could_count_lines(*log.find(format.index_column));
-  for (const LogColumn* rival :
-       rival_indices(log, format, dataset_size(reading.summary.sampling))) {
+  const bool outside = reading.summary.out_of_range.count > 0;
+  for (const LogColumn* rival : rival_indices(log, format, records)) {
+    if (!rival->names_records && !numbers_rows && !outside) {
+      continue;
+    }
     const TraceFormat other = with_index(format, *rival);
-    const std::string choice = how_to_choose(other, format);
-    const bool outside = reading.summary.out_of_range.count > 0;
-    const bool in_doubt = rival->names_records
-                              ? !reading.fits() || (numbers_rows && !readings.fit_in(other))
-                              : numbers_rows && outside;
+    bool in_doubt = false;
+    if (numbers_rows && rival->names_records) {
+      in_doubt = !reading.fits() || !readings.fit_in(other);
+    } else if (!reading.fits() && looks_like_a_sample(log, *rival, records)) {
+      in_doubt = exposure_in(readings.in(other)) > exposure_in(reading);
+    }
+    const std::string doubt = "two columns could hold the records; " + how_to_choose(other, format);
     if (in_doubt) {
-      fail_as_ambiguous(log, "two columns could hold the records; " + choice);
+      fail_as_ambiguous(log, doubt);
     }
-    if (rival->names_records || numbers_rows || outside) {
-      reading.warnings.push_back("another column could hold the records; " + choice + ".");
-    }
+    reading.warnings.push_back(doubt + ".");
   }
+}
+
+// Columns that were mixed up do not give batches of the claimed size, of distinct records.
+void weigh_guessed_columns(const TraceLog& log, const TraceFormat& format, TraceReading& reading) {
+  const std::string guess =
+      text("the steps were read from column 1 and the records from column ", format.index_column);
+  const bool plausible =
+      reading.summary.out_of_range.count == 0 && reading.summary.repeated_in_step.count == 0 &&
+      std::ranges::count(reading.findings.list(), "batch_size", &Finding::kind) == 0 &&
+      !could_count_lines(*log.find(format.index_column));
+  if (!reading.fits() && !plausible && !format.as_written) {
+    fail_as_ambiguous(log, "it has no header, so " + guess +
+                               ", and they contradict the claim. Add a header, or give the right "
+                               "numbers as --step-column and --index-column");
+  }
+  reading.warnings.push_back("the log has no header, so " + guess + ".");
 }
 
 void weigh_other_formats(const TraceLog& log, const TraceFormat& format, const TraceFormat& given,
@@ -161,16 +185,7 @@ TraceReading settled_reading(const TraceLog& log, const TraceFormat& given,
     weigh_rival_indices(log, format, readings, reading);
   }
   if (!log.has_header && given.index_column.empty()) {
-    const std::string guess = text(
-        "it has no header, so the steps were read from column 1 and "
-        "the records from column ",
-        format.index_column);
-    if (!reading.fits() && !given.as_written) {
-      fail_as_ambiguous(log, guess +
-                                 ", and then contradict the claim. Add a header, or give the "
-                                 "right numbers as --step-column and --index-column");
-    }
-    reading.warnings.push_back("the log may have been misread; " + guess + ".");
+    weigh_guessed_columns(log, format, reading);
   }
   if (!reading.fits() && reading.trace.renumbered) {
     reading.warnings.emplace_back("the findings count the steps from 0, through all epochs.");

@@ -139,6 +139,7 @@ TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") 
            {"step,index\n", "no rows"},
            {"0,0,5\nstep,rank,index\n1,0,6\n", "line 2: 1 \"step\" is not a whole number"},
            {"t,i\n0,5\n", "--step-column and --index-column"},
+           {R"([{"step":0,"index":1}])", "one JSON array"},
            {"4 8 15 16\n", "line 1: no header"},
            {"step index\n1 0 5\n3 0 6\n", "line 3: the rows have one cell more"},
            {"step;index\n0;1 234\n", "put brackets around a list"},

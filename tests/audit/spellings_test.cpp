@@ -267,6 +267,11 @@ TEST_CASE("a log without a header is taken in the documented order, unless that 
   })(rows));
   CHECK(uses_in(usual) == uses_in(rows));
   CHECK_THAT(usual.warnings.at(0), ContainsSubstring("no header"));
+  const auto bare = table("", [](int, const TraceRow& r) { return joined(r.step, r.index); });
+  CHECK_FALSE(reading_of(bare(sample_rows("shuffled.csv"))).fits());
+  const auto rank_last =
+      table("", [](int, const TraceRow& r) { return joined(r.step, r.index, r.rank); });
+  CHECK_THROWS_WITH(reading_of(rank_last(rows)), ContainsSubstring("no header"));
   const std::string swapped =
       table("", [](int, const TraceRow& r) { return joined(r.index, r.step); })(rows);
   CHECK_THROWS_WITH(reading_of(swapped), ContainsSubstring("no header"));

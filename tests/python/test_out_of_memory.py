@@ -55,7 +55,7 @@ def test_the_remedy_fits():
 
 
 def test_a_shard_says_what_its_list_needs():
-    assert "needs 32 GB" in printed("Shard(N).indices()")
+    assert "needs 32 GB" in printed("Shard(N).indices")
 
 
 def test_an_audit_takes_no_memory_for_records_that_its_log_lacks():
