@@ -1,10 +1,12 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
+#include <map>
 
+#include "privacy/base/text.h"
 #include "shoal/privacy/errors.h"
 #include "src/cli/command.h"
-#include "src/cli/page_file.h"
+#include "src/cli/output.h"
 
 namespace shoal::cli {
 namespace {
@@ -17,7 +19,7 @@ constexpr const char* kExitHelp =
 
 std::vector<Command> all_commands() {
   return {
-      account_command(),      calibrate_command(),   report_command(),
+      account_command(),      calibrate_command(),   create_ledger_command(), report_command(),
       audit_ledger_command(), audit_trace_command(), audit_scores_command(),
   };
 }
@@ -25,18 +27,18 @@ std::vector<Command> all_commands() {
 CLI::App* declare(CLI::App& app, Command& command) {
   CLI::App* parent = &app;
   std::string name = command.name;
-  if (const std::string group = "audit "; name.starts_with(group)) {
-    const auto known = app.get_subcommands([](CLI::App* sub) { return sub->check_name("audit"); });
-    parent = known.empty() ? app.add_subcommand("audit", "Test a claim against evidence")
-                           : known.front();
+  if (const std::size_t space = name.find(' '); space != std::string::npos) {
+    const std::map<std::string, std::string> summaries{{"audit", "Test a claim against evidence"},
+                                                       {"ledger", "Set a budget for a dataset"}};
+    const std::string group = name.substr(0, space);
+    const auto known = app.get_subcommands([&](CLI::App* sub) { return sub->check_name(group); });
+    parent = known.empty() ? app.add_subcommand(group, summaries.at(group)) : known.front();
     parent->footer(parent->get_footer() + (known.empty() ? "Examples:\n" : "") + command.examples);
-    name.erase(0, group.size());
+    name.erase(0, space + 1);
   }
   CLI::App* sub = parent->add_subcommand(name, command.summary);
   sub->footer("Examples:\n" + command.examples + kExitHelp);
-  command.flags.push_back({"--json", "", "Print one JSON object, with infinity as \"inf\""});
-  command.flags.push_back(
-      {"--html", "FILE", "Also write the report as one self-contained web page"});
+  std::ranges::copy(output_flags(), std::back_inserter(command.flags));
   for (const Flag& flag : command.flags) {
     if (flag.value.empty() && flag.name.starts_with("--")) {
       sub->add_flag(flag.name, flag.help)->disable_flag_override();
@@ -69,19 +71,11 @@ int execute(const Command& command, const CLI::App& parsed) {
       arguments.typed[flag.name] = option->results().back();
     }
   }
-  const auto [report, text, json] = command.run(arguments);
-  if (const auto path = arguments.text("--html")) {
-    write_page(*path, report);
-  }
-  if (arguments.has("--json")) {
-    for (const std::string& warning : report.warnings) {
-      std::cerr << "shoal: warning: " << warning << '\n';
-    }
-  }
-  if (!(std::cout << (arguments.has("--json") ? json : text) << '\n' << std::flush)) {
-    throw FileError("cannot write to standard output");
-  }
-  return report.findings && !report.findings->empty() ? kRefusedOrFindings : 0;
+  check_output_flags(arguments);
+  const Outcome outcome = command.run(arguments);
+  print_outcome(outcome, arguments);
+  const auto& findings = outcome.report.findings;
+  return findings && !findings->empty() ? kRefusedOrFindings : 0;
 }
 
 int run(int count, char** typed) {
@@ -90,6 +84,9 @@ int run(int count, char** typed) {
   CLI::App app("Privacy accounting and audits for DP-SGD", "shoal");
   app.set_version_flag("--version", "shoal " SHOAL_VERSION);
   app.require_subcommand(0, 1);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return detail::printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   std::vector<const CLI::App*> subcommands;
   subcommands.reserve(commands.size());
   for (Command& command : commands) {
@@ -117,10 +114,10 @@ int main(int count, char** typed) {
   try {
     return shoal::cli::run(count, typed);
   } catch (const shoal::PrivacyError& error) {
-    std::cerr << "shoal: refused: " << error.what() << '\n';
+    shoal::cli::print_notice("refused", error.what());
     return shoal::cli::kRefusedOrFindings;
   } catch (const std::exception& error) {
-    std::cerr << "shoal: error: " << error.what() << '\n';
+    shoal::cli::print_notice("error", error.what());
     return shoal::cli::kBadUsageOrInput;
   }
 }

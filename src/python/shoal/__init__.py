@@ -19,9 +19,11 @@ from shoal._errors import FileError as FileError
 from shoal._errors import PrivacyError as PrivacyError
 from shoal._errors import PrivacyWarning as PrivacyWarning
 from shoal._privacy import BallsInBins as BallsInBins
+from shoal._privacy import Budget as Budget
 from shoal._privacy import Finding as Finding
 from shoal._privacy import FixedSize as FixedSize
 from shoal._privacy import Key as Key
+from shoal._privacy import LedgerRun as LedgerRun
 from shoal._privacy import PartitionCheck as PartitionCheck
 from shoal._privacy import PartitionPart as PartitionPart
 from shoal._privacy import Plan as Plan
@@ -39,6 +41,7 @@ from shoal._privacy import audit_ledger as audit_ledger
 from shoal._privacy import audit_scores as audit_scores
 from shoal._privacy import audit_trace as audit_trace
 from shoal._privacy import calibrate as calibrate
+from shoal._privacy import create_ledger as create_ledger
 from shoal._privacy import epsilon_lower_bound as epsilon_lower_bound
 from shoal._privacy import report_ledger as report_ledger
 from shoal._shards import ShardView as ShardView
