@@ -39,7 +39,9 @@ def report_for(unit):
 
 def fields_of(report):
     names = [name for name, value in vars(shoal.Report).items() if isinstance(value, property)]
-    return {name: getattr(report, name) for name in names}
+    fields = {name: getattr(report, name) for name in names}
+    curves = {name for name, value in fields.items() if isinstance(value, shoal.PrivacyCurve)}
+    return fields | {name: fields[name].epsilon(report.delta) for name in curves}
 
 
 class Page(HTMLParser):
