@@ -113,8 +113,8 @@ TraceLog empty_log(const std::vector<std::string>& header, const TraceFormat& fo
   if (format.index_column.empty()) {
     indices.insert(indices.begin(), "indices");  // Beside it, "index" is a line's own number.
   }
-  log.format.index_column = keep(find_column(header, indices), true, false);
   log.format.step_column = keep(find_column(header, step_names(format)), true, true);
+  log.format.index_column = keep(find_column(header, indices), true, false);
   const ColumnNames epochs = given_or(
       format.epoch_column, {"epoch", "epochs", "ep", "epoch_id", "epoch_idx", "epoch_number"});
   log.format.epoch_column = keep(find_column(header, epochs), !format.epoch_column.empty(), true);

@@ -31,9 +31,14 @@ void read_into(LogColumn& column, const auto& read) {
   }
 }
 
+// Without a header, the columns have only numbers.
+std::string label_of(const LogColumn& column) {
+  return (parse_exactly<int>(column.name) ? "column " : "") + column.name;
+}
+
 void add_number(LogColumn& column, const LineReader& lines, std::int64_t value) {
   if (column.counts && (value < 0 || value > kMaxLoggedStep)) {
-    lines.fail(column.name, " must be between 0 and the limit of ", kMaxLoggedStep, ", got ",
+    lines.fail(label_of(column), " must be between 0 and the limit of ", kMaxLoggedStep, ", got ",
                value);
   }
   if (std::ssize(column) == kMaxRows) {
@@ -48,11 +53,11 @@ void add_digits(LogColumn& column, const LineReader& lines, std::string_view dig
     number = parse_whole_real(digits);
   }
   if (digits == "...") {
-    lines.fail(column.name,
+    lines.fail(label_of(column),
                " has a list that was shortened for printing; log its tolist() instead");
   }
   if (!number) {
-    lines.fail(column.name, ' ', excerpt(digits),
+    lines.fail(label_of(column), ' ', excerpt(digits),
                may_group_thousands(digits) ? " is ambiguous" : " is not a whole number below 2^63",
                "; write it in plain digits, without thousands separators",
                column.counts || parse_real(digits) ? "" : ", and put brackets around a list");
@@ -72,7 +77,7 @@ void add_cell(LogColumn& column, const LineReader& lines, std::string_view cell)
   }
   const auto items = list_items(cell);
   if (!items || (column.counts && items->size() != 1)) {
-    lines.fail(column.name, ' ', excerpt(cell),
+    lines.fail(label_of(column), ' ', excerpt(cell),
                items ? " must be one number" : " is cut short; put quotes around a list");
   }
   for (const std::string_view item : *items) {

@@ -137,7 +137,7 @@ TEST_CASE("a broken or ambiguous trace is refused with the line and the cause") 
   for (const auto& [bytes, message] : Cases{
            {"", "is empty"},
            {"step,index\n", "no rows"},
-           {"0,0,5\nstep,rank,index\n1,0,6\n", "line 2: 1 \"step\" is not a whole number"},
+           {"0,0,5\nstep,rank,index\n1,0,6\n", "line 2: column 1 \"step\" is not a whole number"},
            {"t,i\n0,5\n", "--step-column and --index-column"},
            {R"([{"step":0,"index":1}])", "one JSON array"},
            {"4 8 15 16\n", "line 1: no header"},

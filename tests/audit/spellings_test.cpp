@@ -278,6 +278,39 @@ TEST_CASE("a log without a header is taken in the documented order, unless that 
   CHECK(uses_in(reading_of(swapped, {.step_column = "2", .index_column = "1"})) == uses_in(rows));
 }
 
+TEST_CASE("a damaged log in any spelling is audited or refused, and nothing else") {
+  Rows rows = sample_rows("poisson.csv");
+  std::erase_if(rows, [](const TraceRow& row) { return row.index % 64 != 0; });
+  const std::vector<std::string> splices{"",
+                                         ",",
+                                         "\n",
+                                         " ",
+                                         "[",
+                                         "\"",
+                                         "-1",
+                                         "2000000000",
+                                         "9223372036854775807",
+                                         "-9223372036854775808"};
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  int audited = 0;
+  int refused = 0;
+  for (const Spelling& spelling : spellings()) {
+    for (int trial = 0; trial < 40; ++trial) {
+      std::string bytes = spelling.spell(rows);
+      const std::size_t place = random() % bytes.size();
+      const std::size_t length = random() % 3;
+      bytes.replace(place, length, splices[random() % splices.size()]);
+      try {
+        reading_of(bytes, trial % 2 == 0 ? spelling.format : TraceFormat(), Poisson{320, 1});
+        ++audited;
+      } catch (const FileError&) {
+        ++refused;
+      }
+    }
+  }
+  CHECK((audited > 100 && refused > 100));
+}
+
 TEST_CASE("epochs keep their length when they begin or end with empty batches") {
   const Sampling sampling = GENERATE(Sampling(Poisson{12, 1}), Sampling(BallsInBins{12, 1}),
                                      Sampling(Shuffle{101, 32}), Sampling(FixedSize{12, 12}));
