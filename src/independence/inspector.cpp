@@ -17,7 +17,7 @@
 namespace shoal::independence {
 namespace {
 
-constexpr std::uint64_t kStepsBetweenChecks = 128;
+constexpr std::uint64_t kStepsBetweenChecks = 256;
 
 // Often at first, as a fault behind a weight that starts at zero shows only after an update.
 bool is_check_step(std::uint64_t steps_done) {
