@@ -147,7 +147,7 @@ std::int64_t version_needed_by(const Entry& entry) {
 }
 
 std::string header_body(std::string_view ledger_id, const std::optional<BudgetTerms>& budget) {
-  const std::string body =
+  std::string body =
       detail::text(kSignature, R"("version":)", budget ? 2 : 1, R"(,"id":")", ledger_id, '"');
   if (!budget) {
     return body;
