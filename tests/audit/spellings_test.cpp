@@ -263,7 +263,8 @@ TEST_CASE("numbers of rows cannot pass for a shuffled epoch in which one record 
 TEST_CASE("a log without a header is taken in the documented order, unless that refutes it") {
   const Rows rows = sample_rows("poisson.csv");
   const TraceReading usual = reading_of(table("", [](int, const TraceRow& r) {
-    return text(std::scientific, 1.0 * r.step, ' ', 1.0 * r.rank, ' ', 1.0 * r.index);
+    return text(std::scientific, 1.0 * r.step, ' ', 1.0 * r.rank, ' ',
+                static_cast<double>(r.index));
   })(rows));
   CHECK(uses_in(usual) == uses_in(rows));
   CHECK_THAT(usual.warnings.at(0), ContainsSubstring("no header"));
