@@ -1,6 +1,7 @@
 #include "shoal/privacy/report.h"
 
 #include "src/python/bindings/privacy/bindings.h"
+#include "src/python/bindings/privacy/pickling.h"
 
 namespace shoal::python {
 namespace {
@@ -102,12 +103,7 @@ py::class_<Record> bind_record(py::module_& module, const char* name, const char
     });
     return record;
   }));
-  // Without this, pickle's protocols 0 and 1 end the process.
-  type.def("__reduce__", [state_of](const Record& self) {
-    return py::typing::Tuple<AnyObject, py::ellipsis>(
-        py::make_tuple(py::module_::import("copyreg").attr("__newobj__"),
-                       py::make_tuple(py::type::of<Record>()), state_of(self)));
-  });
+  type.def("__reduce__", &reduced_through_state);
   return type;
 }
 
