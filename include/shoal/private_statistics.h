@@ -25,8 +25,8 @@ struct PrivateMomentsOptions {
   double delta = 0;
   std::optional<double> epsilon;
   std::optional<double> noise_multiplier;
-  /// A ledger gives a total only if these two are those of the training plan.
   Adjacency adjacency = Adjacency::add_remove;
+  /// A ledger gives a total only if this is the training plan's.
   std::string unit = "record";
   /// The most records that are read at once.
   std::int64_t physical_batch_size = 1024;

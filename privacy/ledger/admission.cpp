@@ -15,7 +15,8 @@ bool has_begun_plan(const RunRecord& run, const Plan& plan) {
   return run.holds_its_plan() && run.info.plan.differences_beyond_rounding(plan).empty();
 }
 
-// The latest run with this plan that died before its end and was not started afresh since; or 0.
+// The latest run with this plan that stopped before its end and was not started afresh since; or 0.
+// It may be closed, as an exception that ends a program closes its runs.
 std::int64_t crashed_run_with(const File& file, const Plan& plan) {
   const std::vector<RunRecord>& runs = file.contents().runs();
   std::int64_t latest_start = 0;
@@ -24,8 +25,7 @@ std::int64_t crashed_run_with(const File& file, const Plan& plan) {
     if (!has_begun_plan(run, plan)) {
       continue;
     }
-    if (run.open && run.used < plan.steps() && run.last_line > latest_start &&
-        !file.has_other_writer(number)) {
+    if (run.used < plan.steps() && run.last_line > latest_start && !file.has_other_writer(number)) {
       return number;
     }
     latest_start = std::max(latest_start, run.first_line);
@@ -110,8 +110,8 @@ std::optional<std::string> restart_warning(const File& file, const Plan& plan) {
       curve_of(stretches, common_adjacency(stretches, contents.budget())).epsilon(plan.delta());
   return text(
       "second budget: run ", crashed, " of ledger ", contents.name(),
-      " has the same plan, and stopped without closing after ",
-      contents.runs()[crashed - 1].charged, " of ", plan.steps(),
+      " has the same plan, and stopped after ", contents.runs()[crashed - 1].charged, " of ",
+      plan.steps(),
       " steps were charged. This is a new run, which adds to that: by its end the total is ",
       "epsilon = ", accounting::rounded_up(total), ", where the plan alone has ",
       accounting::rounded_up(plan.epsilon()),

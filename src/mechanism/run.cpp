@@ -111,7 +111,7 @@ void Run::record_outside_updates() {
     if (writer_) {
       writer_->record_outside_updates();
     }
-  } catch (const FileError& error) {
+  } catch (const std::runtime_error& error) {  // The disk is full, or a budget refuses the run.
     warn(text("The ledger does not yet say that weights were trained without noise: ",
               error.what()));
   }

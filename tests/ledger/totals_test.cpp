@@ -170,14 +170,21 @@ TEST_CASE_METHOD(PlainLedger, "starting a crashed run afresh is warned of, once,
         Approx(full_batch_run(320 + charged).plan.epsilon()).epsilon(1e-3));
 }
 
+TEST_CASE_METHOD(PlainLedger, "so is starting afresh after an exception has closed the run") {
+  write_run(path, full_batch_run(), 5);
+  write_run(path, full_batch_run(), 1);
+  CHECK(warnings.count("second budget") == 1);
+}
+
 TEST_CASE_METHOD(PlainLedger, "what only looks like a second start is silent") {
   std::optional<Writer> live;
   SECTION("a resumed run") {
     const Position position = crash(path, 5, 5);
-    Writer(path, full_batch_run()).resume(position, full_batch_plan());
+    Writer writer(path, full_batch_run());
+    take_steps(writer, 320 - writer.resume(position, full_batch_plan()));
   }
-  SECTION("a run that stopped early") {
-    write_run(path, full_batch_run(), 5);
+  SECTION("another plan that stopped early") {
+    write_run(path, full_batch_run(200), 5);
   }
   SECTION("a run that is still going") {
     take_steps(live.emplace(path, full_batch_run()), 5);

@@ -1,5 +1,6 @@
 """The ledger's functions as Python sees them. tests/ledger has their logic."""
 
+import multiprocessing
 import subprocess
 import sys
 from pathlib import Path
@@ -34,3 +35,41 @@ def test_processes_may_all_create_one_ledger(tmp_path):
     processes = [subprocess.Popen([sys.executable, "-c", script, path]) for _ in range(4)]
     assert [process.wait() for process in processes] == [0] * 4
     assert len(path.read_text().splitlines()) == 1
+
+
+def test_an_error_shows_escape_codes_as_text(tmp_path):
+    with pytest.raises(shoal.FileError) as error:
+        shoal.report_ledger(tmp_path / "x\x1b[2J")
+    assert "\x1b" not in str(error.value)
+    assert "[2J" in str(error.value)
+
+
+def start_a_run(path, barrier):
+    plan = shoal.Plan(shoal.Poisson(4, 4), steps=1, epsilon=1.5, delta=1e-5)
+    shoal.create_ledger(path, epsilon=3, delta=1e-5)
+    try:
+        mechanism = shoal.Mechanism(plan, size=1, clip_norm=1.0, ledger=path)
+    finally:
+        barrier.wait(60)
+    try:
+        mechanism.step(lambda indices: indices.float().unsqueeze(1))
+    except shoal.PrivacyError:
+        sys.exit(7)
+
+
+def test_processes_that_start_together_keep_to_the_budget(tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "shoal._engine", "pytest"])
+    arguments = (tmp_path / "ledger", context.Barrier(6))
+    processes = [context.Process(target=start_a_run, args=arguments) for _ in range(6)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(60)
+    # Gaussian releases add up in the square: three of these have 2.7, and four have 3.2.
+    assert sorted(process.exitcode for process in processes) in (
+        [0] * n + [7] * (6 - n) for n in (2, 3)
+    )
+    audit = shoal.audit_ledger(tmp_path / "ledger")
+    assert audit.findings == []
+    assert audit.total_epsilon < 3

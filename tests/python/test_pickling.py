@@ -56,3 +56,23 @@ def test_what_holds_a_key_says_why_it_is_refused(copied):
     for secret in (shoal.Key(), sampler, iter(sampler)):
         with pytest.raises(TypeError, match="secret"):
             copied(secret)
+
+
+def test_plans_and_shards(copied):
+    plan = shoal.Plan(SAMPLINGS[0], steps=3, noise_multiplier=1.5, delta=1e-5)
+    shard = shoal.Shard(10, rank=1, world_size=3)
+    part = shoal.PartitionPart(10, [1, 4], 7)
+    assert copied(plan) == plan
+    assert copied(shard).indices == shard.indices
+    assert str(copied(shard.statistics())) == str(shard.statistics())
+    assert (copied(part).dataset_size, copied(part).indices, copied(part).fingerprint) == (
+        10,
+        [1, 4],
+        7,
+    )
+
+
+def test_any_other_object_is_refused_without_ending_the_process(copied):
+    plan = shoal.Plan(SAMPLINGS[0], steps=3, noise_multiplier=1.5, delta=1e-5)
+    with pytest.raises(TypeError, match="Mechanism objects cannot"):
+        copied(shoal.Mechanism(plan, size=2, clip_norm=1.0))

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "privacy/base/text.h"
 #include "shoal/privacy/errors.h"
 #include "src/python/bindings/annotated.h"
 
@@ -35,9 +36,9 @@ inline py::str call_repr(const char* name, const py::dict& arguments) {
   return py::str("{}({})").format(name, py::str(", ").attr("join")(parts));
 }
 
-// A message may quote a path or a damaged file, which need not be UTF-8.
+// A message may quote a path or a damaged file, which may hold escape codes or not be UTF-8.
 inline py::object message_of(const std::exception& error) {
-  return py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+  return py::str(detail::printable_lines(error.what()));
 }
 
 // Sets the Python error to the class `name` of shoal/_errors.py.

@@ -2,7 +2,6 @@
 
 #include "privacy/base/require.h"
 #include "src/python/bindings/privacy/bindings.h"
-#include "src/python/bindings/privacy/pickling.h"
 
 namespace shoal::python {
 namespace {
@@ -118,8 +117,7 @@ void bind_audit(py::module_& module) {
       .def_readonly("findings", &ScoreAudit::findings, "Not empty if the claim is refuted.")
       .def("to_json", &ScoreAudit::to_json, "One JSON object.")
       .def("__str__", &ScoreAudit::to_text)
-      .def(py::pickle(&score_state, &scores_from_state))
-      .def("__reduce__", &reduced_through_state);
+      .def(py::pickle(&score_state, &scores_from_state));
   module.def(
       "audit_scores",
       [](const std::filesystem::path& path, double delta, double confidence,

@@ -1,4 +1,5 @@
 #include "privacy/sampling/launcher.h"
+#include "src/python/bindings/pickling.h"
 #include "src/python/bindings/privacy/bindings.h"
 
 namespace shoal::python {
@@ -41,6 +42,7 @@ PYBIND11_MODULE(_privacy, module) {
   bind_ledger(module);
   bind_shard(module);
   bind_audit(module);
+  complete_pickling(module);
 }
 
 }  // namespace shoal::python

@@ -1,7 +1,6 @@
 #include "shoal/privacy/report.h"
 
 #include "src/python/bindings/privacy/bindings.h"
-#include "src/python/bindings/privacy/pickling.h"
 
 namespace shoal::python {
 namespace {
@@ -103,7 +102,6 @@ py::class_<Record> bind_record(py::module_& module, const char* name, const char
     });
     return record;
   }));
-  type.def("__reduce__", &reduced_through_state);
   return type;
 }
 

@@ -1,7 +1,7 @@
 #include "shoal/privacy/sampler.h"
 
+#include "src/python/bindings/pickling.h"
 #include "src/python/bindings/privacy/bindings.h"
-#include "src/python/bindings/privacy/pickling.h"
 
 namespace shoal::python {
 namespace {

@@ -1,6 +1,7 @@
 #include "shoal/privacy/shard.h"
 
 #include "privacy/sampling/launcher.h"
+#include "src/python/bindings/pickling.h"
 #include "src/python/bindings/privacy/bindings.h"
 
 namespace shoal::python {
@@ -64,7 +65,9 @@ void bind_partition_check(py::module_& module) {
            "dataset_size"_a, "indices"_a, "fingerprint"_a = 0)
       .def_readonly("dataset_size", &PartitionPart::dataset_size)
       .def_readonly("indices", &PartitionPart::indices)
-      .def_readonly("fingerprint", &PartitionPart::fingerprint);
+      .def_readonly("fingerprint", &PartitionPart::fingerprint)
+      .def(pickled_as(&PartitionPart::dataset_size, &PartitionPart::fingerprint,
+                      &PartitionPart::indices));
 
   py::class_<PartitionCheck>(module, "PartitionCheck",
                              "The outcome of check_partition(). It is true if all checks passed.")
@@ -75,6 +78,9 @@ void bind_partition_check(py::module_& module) {
       .def_readonly("problems", &PartitionCheck::problems, "A sentence for each failed check.")
       .def_property_readonly("ok", &PartitionCheck::ok)
       .def("__bool__", &PartitionCheck::ok)
+      .def(pickled_as(&PartitionCheck::ranks_agree, &PartitionCheck::disjoint,
+                      &PartitionCheck::covers_dataset, &PartitionCheck::disjoint_from_validation,
+                      &PartitionCheck::problems))
       .def("__repr__", [](const PartitionCheck& self) {
         return call_repr("PartitionCheck", py::dict("problems"_a = self.problems));
       });
@@ -99,6 +105,9 @@ void bind_shard(py::module_& module) {
                     "The largest size over the smallest.")
       .def_readonly("balanced", &ShardStatistics::balanced, "Whether that is at most 1.1.")
       .def_readonly("label_counts", &ShardStatistics::label_counts, "One dict for each rank.")
+      .def(pickled_as(&ShardStatistics::sizes, &ShardStatistics::dropped,
+                      &ShardStatistics::imbalance_ratio, &ShardStatistics::balanced,
+                      &ShardStatistics::label_counts))
       .def("__str__", &ShardStatistics::to_string);
 
   py::class_<Shard>(module, "Shard", kShardDoc)

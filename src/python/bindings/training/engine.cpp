@@ -1,7 +1,7 @@
 #include "shoal/engine.h"
 
+#include "src/python/bindings/pickling.h"
 #include "src/python/bindings/training/bindings.h"
-#include "src/python/bindings/training/pickling.h"
 
 namespace shoal::python {
 namespace {

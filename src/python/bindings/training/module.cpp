@@ -1,5 +1,6 @@
 #include <new>
 
+#include "src/python/bindings/pickling.h"
 #include "src/python/bindings/training/bindings.h"
 
 namespace shoal::python {
@@ -41,6 +42,7 @@ PYBIND11_MODULE(_training, module) {
   bind_canaries(module);
   bind_signals(module);
   bind_provenance(module);
+  complete_pickling(module);
 }
 
 }  // namespace shoal::python

@@ -1,8 +1,8 @@
 #include "shoal/statistics.h"
 
 #include "shoal/private_statistics.h"
+#include "src/python/bindings/pickling.h"
 #include "src/python/bindings/training/bindings.h"
-#include "src/python/bindings/training/pickling.h"
 
 namespace shoal::python {
 namespace {

@@ -1,6 +1,6 @@
 #include "shoal/replicas.h"
+#include "src/python/bindings/pickling.h"
 #include "src/python/bindings/training/bindings.h"
-#include "src/python/bindings/training/pickling.h"
 
 namespace shoal::python {
 namespace {
