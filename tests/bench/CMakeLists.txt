@@ -1,9 +1,11 @@
 # The C++ benchmarks.
 
+find_package(nlohmann_json 3.11 REQUIRED)
+
 foreach(name audit ledger sampling)
   add_executable(bench_${name} bench_${name}.cpp)
   shoal_configure_target(bench_${name})
-  target_link_libraries(bench_${name} PRIVATE shoal::privacy)
+  target_link_libraries(bench_${name} PRIVATE shoal::privacy nlohmann_json::nlohmann_json)
 endforeach()
 
 if(SHOAL_WITH_TORCH)
@@ -12,7 +14,6 @@ if(SHOAL_WITH_TORCH)
   target_link_libraries(bench_noise PRIVATE shoal_simd)
 
   find_package(Catch2 3 REQUIRED)
-  find_package(nlohmann_json 3.11 REQUIRED)
   # It starts its ranks as the tests do.
   add_executable(bench_step bench_step.cpp)
   shoal_torch_program(bench_step)

@@ -91,7 +91,7 @@ def serves(now, released):
     positions, keywords = by_position_and_keyword(now)
     return (
         positions[: len(old_positions)] == old_positions
-        and [keyword for keyword in keywords if keyword not in added] == old_keywords
+        and set(old_keywords) <= {*positions[len(old_positions) :], *keywords}
         and all("=" in parameter or parameter.startswith("*") for parameter in added)
     )
 
@@ -133,6 +133,7 @@ def test_every_released_name_and_keyword_is_kept():
         lambda model, *, num_groups=32, added=None: None,
         lambda model, added=None, *, num_groups=32: None,
         lambda model=None, *, num_groups=32, **more: None,
+        lambda model, num_groups=32: None,
     ],
 )
 def test_an_addition_passes(replacement):
@@ -156,6 +157,7 @@ def test_an_addition_passes(replacement):
         lambda added=None, model=None, *, num_groups=32: None,
         lambda *, model, num_groups=32: None,
         lambda model, /, *, num_groups=32: None,
+        lambda model, num_groups=32, /: None,
     ],
 )
 def test_a_removal_or_a_change_fails(replacement):
