@@ -67,11 +67,11 @@ def passes(*command: str | Path) -> bool:
 def clang_tidy(sources: list[Path], build: Path, jobs: int) -> bool:
     units = read_units(build)
     # A source that this build leaves out, such as an outside project's, borrows the tests' flags.
-    spare_flags = next(
-        u.flags for u in units if ROOT / "tests/clipping/clipper_test.cpp" in u.sources
-    )
+    tests = [unit for unit in units if ROOT / "tests/clipping/clipper_test.cpp" in unit.sources]
+    if not tests:
+        sys.exit(f"{build} leaves out LibTorch or the tests. Run `make lint`, which builds both.")
     left_out = set(sources).difference(*(unit.sources for unit in units))
-    units += [Unit(source, frozenset([source]), spare_flags) for source in sorted(left_out)]
+    units += [Unit(source, frozenset([source]), tests[0].flags) for source in sorted(left_out)]
     wanted = [unit for unit in units if not unit.sources.isdisjoint(sources)]
 
     def check(unit: Unit) -> bool:
