@@ -1,10 +1,12 @@
 #include "src/distributed/connection.h"
 
+#include <c10/util/ScopeExit.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <charconv>
+#include <csignal>
 #include <cstdlib>
 
 #include "privacy/base/require.h"
@@ -68,6 +70,17 @@ std::optional<int> bind_to_loopback(int port) {
   return std::nullopt;
 }
 
+// A write to a rank that has died raises SIGPIPE, which would end this one without a word. Threads
+// that start while the result lives inherit the blocked signal, and get an error instead.
+auto block_broken_pipes() {
+  sigset_t broken_pipe;
+  sigset_t before;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+  return c10::make_scope_exit([before] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
+}
+
 }  // namespace
 
 MasterAddress launcher_master_address(const Placement& placement) {
@@ -97,6 +110,7 @@ compat::Backends connect_ranks(const Placement& placement, const MasterAddress& 
   const bool serves =
       placement.rank == 0 && launcher_variable("TORCHELASTIC_USE_AGENT_STORE") != "True";
   const bool loopback = stays_on_loopback(placement, master);
+  const auto unblock = block_broken_pipes();
   try {
     const compat::Rendezvous rendezvous(
         {.host = master.host,

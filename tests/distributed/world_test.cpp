@@ -2,11 +2,13 @@
 
 #include <torch/torch.h>
 
+#include <set>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "shoal/privacy/sampler.h"
 #include "shoal/replicas.h"
 #include "src/distributed/connection.h"
+#include "tests/support/files.h"
 #include "tests/support/ranks.h"
 
 namespace shoal::testing {
@@ -151,6 +153,25 @@ TEST_CASE("the replica check names the first tensor that differs, and where") {
                            "0.bias on rank 2 differs from rank 0's", "",
                            "the tensor on rank 1 differs from rank 0's",
                            "extra on rank 1 differs from rank 0's"});
+  }
+}
+
+TEST_CASE(
+    "a broken pipe cannot end the backend's threads, and the caller's are left as they were") {
+  const auto ranks = run_ranks(2, [](int) {
+    const World world = World::from_launcher();
+    Json blocks;
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+      const std::string status = bytes_of(thread.path() / "status");
+      const auto mask = std::stoull(status.substr(status.find("SigBlk:") + 7), nullptr, 16);
+      const bool is_caller = thread.path().filename() == std::to_string(getpid());
+      blocks[is_caller ? "caller" : "others"].push_back((mask >> (SIGPIPE - 1) & 1) == 1);
+    }
+    return blocks;
+  });
+  for (const Json& blocks : ranks) {
+    CHECK(blocks["caller"] == Json::array({false}));
+    CHECK(blocks["others"].get<std::set<bool>>() == std::set{true});
   }
 }
 
