@@ -118,6 +118,26 @@ double product_error(const Matrix& left, bool transposed, const Matrix& right) {
 
 }  // namespace
 
+TEST_CASE("a row's squared norm is right at every edge, and where all squares round alike") {
+  std::mt19937 random(1);
+  std::uniform_real_distribution<float> uniform(1, 2);
+  for (const std::int64_t width : {0, 1, 15, 16, 17, 255, 256, 257, 272, 784, 65536}) {
+    const float repeated = uniform(random);
+    const Matrix matrix(3, width, [&](std::int64_t row, std::int64_t) {
+      return row == 0 ? repeated : -uniform(random);
+    });
+    std::vector<double> squares{NAN, NAN, NAN, kFence};
+    write_squared_norms(matrix.rows(), squares.data());
+    REQUIRE(squares.back() == kFence);
+    WorstError error;
+    for (std::int64_t row = 0; row < 3; ++row) {
+      error.compare(squares[row], width,
+                    [&](std::int64_t k) { return std::pow(matrix(row, k), 2); });
+    }
+    CHECK(error.value() <= 17 * kRounding);
+  }
+}
+
 TEST_CASE("a Gram matrix is right at every edge of a tile, a vector and a block") {
   const ForcedTarget target(GENERATE(from_range(vector_targets())));
   std::mt19937 random(1);

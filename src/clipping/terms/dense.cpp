@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 
+#include "src/clipping/backends/cpu/tensors.h"
 #include "src/clipping/graph/operation.h"
 #include "src/clipping/terms/term.h"
 
@@ -8,6 +9,19 @@ namespace {
 
 // LibTorch's float32 norm drifts on long rows, so it only ever sees this many values.
 constexpr std::int64_t kNormBlock = 256;
+// The kernel gives a row to one thread, so longer ones are left to LibTorch, which divides them.
+constexpr std::int64_t kValuesForOneThread = 65536;
+
+at::Tensor squared_norms_by_kernel(const at::Tensor& rows) {
+  const at::Tensor squares = at::empty({rows.size(0)}, at::kDouble);
+  auto* const target = static_cast<double*>(squares.mutable_data_ptr());
+  const std::int64_t width = rows.size(1);
+  compat::in_parallel(rows.size(0), kValuesForOneThread / width, [&](auto begin, auto end) {
+    write_squared_norms({floats_of(rows, begin), end - begin, width, rows.stride(0)},
+                        target + begin);
+  });
+  return squares;
+}
 
 class DenseTerm final : public Term {
  public:
@@ -48,12 +62,16 @@ void SquaredNorms::add(const SquaredNorms& other) {
 
 at::Tensor squared_row_norms(const at::Tensor& rows) {
   const at::Tensor flat = rows.reshape({rows.size(0), rows.numel() / rows.size(0)});
+  const std::int64_t length = flat.size(1);
+  if (flat.is_cpu() && flat.scalar_type() == at::kFloat && flat.stride(1) == 1 && length > 0 &&
+      length <= kValuesForOneThread) {
+    return squared_norms_by_kernel(flat);
+  }
   const auto of_blocks = [](const at::Tensor& blocks) {
     return at::linalg_vector_norm(blocks, 2, -1, /*keepdim=*/false, wide_type(blocks))
         .to(at::kDouble)
         .square();
   };
-  const std::int64_t length = flat.size(1);
   if (length <= kNormBlock) {
     return of_blocks(flat);
   }

@@ -30,6 +30,9 @@ constexpr std::int64_t kLeastProductWidth = 16;
 // Whether the two kernels above are worth calling on this processor. They are correct on all.
 bool kernels_beat_blas();
 
+// Writes each row's squared norm. It sums at most 16 squares in float32, and those sums in double.
+void write_squared_norms(const FloatRows& rows, double* squares);
+
 // Adds, over all rows, the gradients of a layer norm's scale and shift.
 void add_layer_norm_gradients(const FloatRows& gradient, const float* input, const float* means,
                               const float* inverse_deviations, float* scale, float* shift);
