@@ -16,6 +16,7 @@
 // whose arithmetic is shared with the GPU.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "privacy/noise/noise.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -23,9 +24,11 @@ HWY_BEFORE_NAMESPACE();
 namespace shoal::detail::HWY_NAMESPACE {
 namespace {
 
+constexpr std::size_t kCacheLine = 64;
+
 // Noise is always made a whole tile at a time, by the same instructions, so a value cannot depend
 // on where a slice ends. A tile stays in the first-level cache.
-struct alignas(64) Workspace {
+struct alignas(kCacheLine) Workspace {
   std::array<std::uint64_t, kTile> words;
   // Until the last loop of draw_tile(), it holds that function's partial results.
   std::array<double, kTile> noise;
@@ -59,9 +62,13 @@ HWY_INLINE void noise_slice(std::span<Real> values, const Key& key, const NoiseR
   Workspace work;
   std::size_t skipped = request.offset % kTile;
   while (!values.empty()) {
+    const std::size_t count = std::min(values.size(), kTile - skipped);
+    // The sum arrives from memory while the noise is drawn.
+    for (std::size_t i = 0; i < count; i += kCacheLine / sizeof(Real)) {
+      hwy::Prefetch(&values[i]);
+    }
     stream.fill(work.words);
     draw_tile(work, scales.stddev_in_grid_units);
-    const std::size_t count = std::min(values.size(), kTile - skipped);
     for (std::size_t i = 0; i < count; ++i) {
       values[i] = static_cast<Real>(noisy_value(values[i], work.noise[skipped + i], scales));
     }
