@@ -17,8 +17,8 @@ function(shoal_python_module name)
   shoal_configure_target(${target})
   # pybind11 comes first: torch ships another version, and both modules must use the same one.
   target_link_libraries(${target} PRIVATE pybind11::headers ${ARGN})
-  # Bindings only forward calls, and optimising their templates would triple the build time.
-  target_compile_options(${target} PRIVATE -O0)
+  # Optimising the bindings' templates lengthens the build, and pays only where a step calls them.
+  target_compile_options(${target} PRIVATE $<IF:$<STREQUAL:${name},training>,-O1,-O0>)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden
     INSTALL_RPATH "$ORIGIN/lib")
