@@ -173,6 +173,7 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--no-memory", action="store_true")
     parser.add_argument("--against", help="another build's python/ directory, to compare with")
+    parser.add_argument("--pairs", type=int, default=1, help="how often both builds start afresh")
     options = parser.parse_args()
     for name in options.models or (ALL_WORKLOADS if options.device == "cuda" else WORKLOADS):
         report(name, options)

@@ -15,6 +15,12 @@ LEAST_TURN = 0.25
 
 def time_ratios(name, other_package_path, options):
     """For each round, this build's time over the other's."""
+    # Processes of one build differ by a few percent, with where their memory happens to lie.
+    pairs = (ratios_of_one_pair(name, other_package_path, options) for _ in range(options.pairs))
+    return [ratio for ratios in pairs for ratio in ratios]
+
+
+def ratios_of_one_pair(name, other_package_path, options):
     command = [sys.executable, __file__, name, str(options.threads)]
     with ExitStack() as stack:
         workers = []
