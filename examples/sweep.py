@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import shoal
 
 DEFAULTS = {"batch-size": 1024, "clip-norm": 0.1, "learning-rate": 4, "epochs": 10, "delta": 1e-5}
-VALUES = {
+VALUES: dict[str, list[float]] = {
     "batch-size": [256, 1024, 4096],
     "clip-norm": [0.01, 0.1, 1, 10, 100],
     "learning-rate": [1, 4, 16],
