@@ -6,13 +6,15 @@ if(SHOAL_WITH_TORCH)
 endif()
 set_target_properties(${libraries} PROPERTIES INSTALL_RPATH "$ORIGIN")
 
+# A Highway outside the system's directories must still be found. CMake's own list of linked
+# directories leaves out those inside the checkout, such as .deps/.
+get_target_property(highway hwy::hwy LOCATION)
+cmake_path(GET highway PARENT_PATH highway_directory)
+if(NOT highway_directory IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+  set_property(TARGET ${libraries} APPEND PROPERTY INSTALL_RPATH ${highway_directory})
+endif()
+
 if(SKBUILD)
-  # A Highway outside the system's directories must still be found.
-  get_target_property(highway hwy::hwy LOCATION)
-  cmake_path(GET highway PARENT_PATH highway_directory)
-  if(NOT highway_directory IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-    set_property(TARGET ${libraries} APPEND PROPERTY INSTALL_RPATH ${highway_directory})
-  endif()
   # LibTorch is on no path here: the package imports torch before it loads these.
   set_target_properties(shoal_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
   install(TARGETS ${libraries} shoal_cli
