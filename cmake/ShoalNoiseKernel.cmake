@@ -1,23 +1,16 @@
-# The CUDA noise kernel is compiled wherever nvcc exists, and linked where LibTorch has CUDA too.
+# NVRTC compiles the GPU's noise kernel at run time, so the library carries its sources as text.
 
-include(CheckLanguage)
-check_language(CUDA)
-if(NOT CMAKE_CUDA_COMPILER)
-  message(STATUS "No working nvcc: the CUDA noise kernel is not compiled")
-  return()
-endif()
-enable_language(CUDA)
+set(embedded "#pragma once\n")
+function(shoal_embed name file)
+  file(READ ${PROJECT_SOURCE_DIR}/${file} source)
+  set(embedded "${embedded}inline constexpr const char* ${name} = R\"source(${source})source\";\n"
+    PARENT_SCOPE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+endfunction()
+shoal_embed(kNoiseKernelSource src/mechanism/gpu/noise_kernel.cu)
+shoal_embed(kChachaCoreSource privacy/noise/chacha_core.h)
+shoal_embed(kGaussianCoreSource privacy/noise/gaussian_core.h)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/noise_kernel_sources.h CONTENT "@embedded@" @ONLY)
 
-add_library(shoal_noise_kernel OBJECT ${PROJECT_SOURCE_DIR}/src/mechanism/noise_kernel.cu)
-shoal_configure_target(shoal_noise_kernel)
-set_target_properties(shoal_noise_kernel PROPERTIES UNITY_BUILD OFF)
-set_target_properties(shoal_noise_kernel PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared)
-target_compile_options(shoal_noise_kernel PRIVATE $<$<BOOL:${SHOAL_WERROR}>:--Werror=all-warnings>)
-
-if(TARGET torch_cuda)
-  find_package(CUDAToolkit REQUIRED)
-  target_sources(shoal PRIVATE $<TARGET_OBJECTS:shoal_noise_kernel>)
-  target_link_libraries(shoal PRIVATE CUDA::cudart)
-  target_compile_definitions(shoal PRIVATE SHOAL_WITH_CUDA)
-  set_target_properties(shoal PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
-endif()
+target_include_directories(shoal PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(shoal PRIVATE ${CMAKE_DL_LIBS})

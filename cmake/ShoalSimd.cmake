@@ -13,7 +13,7 @@ target_compile_definitions(shoal_simd INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_RVV|${later_than_avx512}|${later_than_neon})")
 
 # These need no LibTorch, and so neither does their test.
-set(kernel_directory ${PROJECT_SOURCE_DIR}/src/clipping/backends/cpu)
+set(kernel_directory ${PROJECT_SOURCE_DIR}/src/clipping/backends/cpu/kernels)
 shoal_sources(kernel_sources ${kernel_directory})
 add_library(shoal_kernels OBJECT EXCLUDE_FROM_ALL ${kernel_sources})
 shoal_configure_target(shoal_kernels)

@@ -144,6 +144,10 @@ void Descriptor::sync() const {
   }
 }
 
+bool Descriptor::has_locks() const {
+  return set_lock(number_, F_OFD_GETLK, F_RDLCK, 0) == 0;
+}
+
 void Descriptor::lock(std::int64_t byte, Lock lock) const {
   if (set_lock(number_, F_OFD_SETLKW, lock == Lock::shared ? F_RDLCK : F_WRLCK, byte) != 0) {
     fail("lock");

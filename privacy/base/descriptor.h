@@ -39,6 +39,8 @@ class Descriptor {
 
   // Advisory locks on one byte, which belong to this descriptor and end with its process.
   enum class Lock { shared, exclusive };
+  // Some file systems have none, such as Lustre without the mount option "flock".
+  bool has_locks() const;
   void lock(std::int64_t byte, Lock lock) const;
   // False if another descriptor holds it.
   bool try_lock(std::int64_t byte) const;

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "privacy/base/mounts.h"
 #include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 
@@ -56,6 +57,18 @@ File::File(const std::filesystem::path& path, const std::optional<BudgetTerms>& 
       budget_if_new_(budget) {
   if (!S_ISREG(descriptor_.status().st_mode)) {
     throw FileError(text("cannot write ledger ", path.string(), ": it is not a regular file"));
+  }
+  if (!descriptor_.has_locks()) {
+    throw FileError(
+        text("cannot write ledger ", path.string(),
+             ": its file system has no locks, so two writers could erase each other's "
+             "steps. Keep the ledger elsewhere, or mount Lustre with the option flock"));
+  }
+  if (const auto option = detail::option_that_hides_locks(path_)) {
+    warn(text(
+        "The ledger ", path.string(), " is on a file system that is mounted with ", *option,
+        ", so other hosts do not see its locks. If two hosts write to it at once, steps can "
+        "go missing from it, and its budget can be overspent. Write from one host at a time."));
   }
   inspect([](const Contents&) {});
   detail::sync_directory_of(std::filesystem::canonical(path_));

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 
 #include <optional>
+#include <random>
 
+#include "privacy/base/mounts.h"
 #include "privacy/base/require.h"
 #include "privacy/ledger/entry.h"
 #include "shoal/privacy/errors.h"
@@ -29,6 +31,29 @@ std::optional<mode_t> require_replaceable(const std::filesystem::path& path,
   return status.st_mode & 0777;
 }
 
+// Opens a file beside `target` that no other saver is writing, and returns its path.
+std::filesystem::path open_partial(const std::filesystem::path& target, const std::string& name,
+                                   std::optional<detail::Descriptor>& file) {
+  // The name is always the same, so that killed saves do not pile up. Savers take turns at it.
+  auto partial = target.parent_path() / ("." + target.filename().string() + ".partial");
+  while (!detail::option_that_hides_locks(target)) {
+    file.emplace(partial, O_WRONLY | O_CREAT | O_NOFOLLOW, name);
+    if (!file->has_locks()) {
+      std::error_code ignored;
+      std::filesystem::remove(partial, ignored);
+      break;
+    }
+    file->lock(0, detail::Descriptor::Lock::exclusive);
+    if (file->is_at(partial)) {
+      return partial;
+    }
+  }
+  // Without locks that every host sees, each save needs a name of its own.
+  partial += detail::text(".", std::random_device()());
+  file.emplace(partial, O_WRONLY | O_CREAT | O_EXCL, name);
+  return partial;
+}
+
 }  // namespace
 
 void replace_file(const std::filesystem::path& path,
@@ -42,13 +67,8 @@ void replace_file(const std::filesystem::path& path,
     throw FileError(detail::text("cannot write ", name, ": the path names no file"));
   }
 
-  // The name is always the same, so that killed saves do not pile up. Savers take turns at it.
-  const auto partial = target.parent_path() / ("." + target.filename().string() + ".partial");
   std::optional<detail::Descriptor> file;
-  do {
-    file.emplace(partial, O_WRONLY | O_CREAT | O_NOFOLLOW, name);
-    file->lock(0, detail::Descriptor::Lock::exclusive);
-  } while (!file->is_at(partial));
+  const std::filesystem::path partial = open_partial(target, name, file);
 
   try {
     file->truncate(0);

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "privacy/base/require.h"
+#include "src/compat/device.h"
 
 namespace shoal::clipping {
 namespace {
@@ -130,11 +131,14 @@ void Bounds::assign_by_name(const LayerBounds& layers, const model::Slots& slots
   }
 }
 
-double Bounds::factor(std::size_t group, double norm) const {
-  if (kind_ == Clipping::automatic) {
-    return bounds_[group] / (norm + kAutomaticStability);
-  }
-  return norm > bounds_[group] ? bounds_[group] / norm : 1;
+at::Tensor Bounds::on(at::Device device) const {
+  return compat::sent_to(device, at::tensor(bounds_, at::kDouble).unsqueeze(1));
+}
+
+at::Tensor Bounds::factors(const at::Tensor& norms) const {
+  const at::Tensor bounds = on(norms.device());
+  return bounds /
+         (kind_ == Clipping::automatic ? norms + kAutomaticStability : norms.maximum(bounds));
 }
 
 double Bounds::clip_norm() const {
@@ -154,18 +158,25 @@ double Bounds::weight_for(double share) const {
   return share == 0 ? 0 : clip_norm() * std::sqrt(share / (1 - vote_share() - loss_share()));
 }
 
-at::Tensor Bounds::scaled_sum_of(const at::Tensor& losses) const {
+double Bounds::scaled_sum_of(const std::vector<double>& losses) const {
   const double upper = private_loss_.value().upper;
-  const at::Tensor clamped = losses.to(at::kDouble).nan_to_num(upper, upper, upper).clamp(0, upper);
-  return (clamped / upper).sum() * weight_for(loss_share());
+  double shares = 0;
+  for (const double loss : losses) {
+    shares += std::isfinite(loss) ? std::clamp(loss / upper, 0.0, 1.0) : 1;
+  }
+  return shares * weight_for(loss_share());
 }
 
 double Bounds::unscaled_loss(double mean) const {
   return mean / weight_for(loss_share()) * private_loss_.value().upper;
 }
 
-double Bounds::vote(double norm) const {
-  return norm <= bounds_[0] ? vote_weight() : -vote_weight();
+void Bounds::add_votes(const std::vector<double>& norms, const at::Tensor& sum) const {
+  if (counts()) {
+    const auto unclipped =
+        std::ranges::count_if(norms, [this](double norm) { return norm <= bounds_[0]; });
+    sum[-1].add_(static_cast<double>(2 * unclipped - std::ssize(norms)) * vote_weight());
+  }
 }
 
 void Bounds::adapt(double mean_vote) {

@@ -24,10 +24,11 @@ class Bounds {
 
   std::size_t groups() const { return bounds_.size(); }
   std::size_t group_of(std::size_t slot) const { return group_of_slot_[slot]; }
-  double bound(std::size_t group) const { return bounds_[group]; }
+  // [groups, 1], in double.
+  at::Tensor on(at::Device device) const;
   double smallest() const { return std::ranges::min(bounds_); }
-  // What to multiply a group's gradient by, given its finite norm.
-  double factor(std::size_t group, double norm) const;
+  // What to multiply gradients by, given their norms [groups, examples] in double.
+  at::Tensor factors(const at::Tensor& norms) const;
 
   // The bound on the whole gradient.
   double clip_norm() const;
@@ -36,8 +37,8 @@ class Bounds {
 
   // Adaptive clipping also releases how many examples were not clipped, as one more coordinate.
   bool counts() const { return kind_ == Clipping::adaptive; }
-  // What an example of this finite norm adds to that coordinate.
-  double vote(double norm) const;
+  // Adds the votes of examples with these finite norms to that coordinate, the last of `sum`.
+  void add_votes(const std::vector<double>& norms, const at::Tensor& sum) const;
   // Moves the bound, given the released mean of the votes.
   void adapt(double mean_vote);
   void restore(double clip_norm);
@@ -45,7 +46,7 @@ class Bounds {
   // A private loss is one more coordinate too.
   bool releases_loss() const { return private_loss_.has_value(); }
   // What these examples add to it.
-  at::Tensor scaled_sum_of(const at::Tensor& losses) const;
+  double scaled_sum_of(const std::vector<double>& losses) const;
   // The mean loss, given the released mean of that coordinate.
   double unscaled_loss(double mean) const;
 

@@ -2,7 +2,9 @@
 
 #include <ATen/ATen.h>
 
-#include "src/clipping/clipped_sum.h"
+#include <cmath>
+
+#include "src/clipping/clipped_example.h"
 #include "src/compat/autograd.h"
 
 namespace shoal::clipping {
@@ -25,26 +27,48 @@ std::int64_t Clipper::sum_size() const {
   return parameters_.size() + (bounds_.releases_loss() ? 1 : 0) + (bounds_.counts() ? 1 : 0);
 }
 
-std::vector<double> Clipper::add_batch(const at::Tensor& losses, const at::Tensor& sum) {
+std::unique_ptr<ClippedBatch> Clipper::clip_batch(const at::Tensor& losses, const at::Tensor& sum,
+                                                  compat::HostTransfer& transfer) {
   const model::Slots& slots = parameters_.slots();
-  std::vector<Part> parts = example_gradients(losses, trace_layouts(losses, slots), slots, kept_);
-  std::vector<double> norms =
-      ClippedSum(slots, bounds_, sum).add_batch(std::move(parts), losses.detach());
-  add_losses(losses, sum);
-  return norms;
+  return std::make_unique<ClippedBatch>(losses, trace_layouts(losses, slots), slots, bounds_,
+                                        backends_.for_device(sum.device()), sum, kept_, transfer);
 }
 
-double Clipper::add_example(const at::Tensor& loss, const at::Tensor& sum) const {
-  add_losses(loss, sum);
-  return ClippedSum(parameters_.slots(), bounds_, sum)
-      .add_example(compat::parameter_gradients(loss, at::ones_like(loss),
-                                               model::parameters_of(parameters_.slots())),
-                   loss.detach().to(sum.device()));
+BatchFigures Clipper::add_batch(ClippedBatch& batch, const at::Tensor& sum) const {
+  BatchFigures figures = batch.add_to_sum();
+  add_losses(figures.losses, sum);
+  return figures;
 }
 
-void Clipper::add_losses(const at::Tensor& losses, const at::Tensor& sum) const {
+BatchFigures Clipper::add_example(const at::Tensor& loss, const at::Tensor& sum) const {
+  const model::Slots& slots = parameters_.slots();
+  const Tensors gradients =
+      compat::parameter_gradients(loss, at::ones_like(loss), model::parameters_of(slots));
+  BatchFigures figures{compat::HostTransfer().add(loss.detach()).values(), {NAN}};
+  add_losses(figures.losses, sum);
+  if (!std::isfinite(figures.losses[0])) {
+    return figures;
+  }
+  std::vector<Part> parts;
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    if (gradients[slot].defined()) {
+      View place = View::whole(gradients[slot].sizes());
+      place.offset = slots[slot].offset;
+      parts.push_back(
+          {bounds_.group_of(slot), dense_term(gradients[slot].to_dense().unsqueeze(0)), {place}});
+    }
+  }
+  const Backend& backend = plain_backend(sum.device());
+  const auto as_it_is = [&](const Part& part, at::ScalarType type) {
+    return part.term->dense(backend, 0, 1, type)[0];
+  };
+  figures.norms = {add_clipped_example(parts, as_it_is, sum.scalar_type(), bounds_, backend, sum)};
+  return figures;
+}
+
+void Clipper::add_losses(const std::vector<double>& losses, const at::Tensor& sum) const {
   if (bounds_.releases_loss()) {
-    sum[parameters_.size()].add_(bounds_.scaled_sum_of(losses.detach()).to(sum.device()));
+    sum[parameters_.size()].add_(bounds_.scaled_sum_of(losses));
   }
 }
 

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "shoal/clipping.h"
+#include "src/clipping/backends/choice.h"
 #include "src/clipping/bounds.h"
+#include "src/clipping/clipped_batch.h"
 #include "src/clipping/kept_memory.h"
 #include "src/model/parameters.h"
 
@@ -24,12 +26,16 @@ class Clipper {
   // The length of the flat sum: the slots, then any private loss, then adaptive clipping's count.
   std::int64_t sum_size() const;
 
-  // Both use up the graph, and return the norms before clipping.
+  // Each of these uses up the graph.
 
-  // For at least two examples, with one backward pass. Throws Unsupported, and leaves `sum` as it
-  // was, if the graph cannot give each example's gradient.
-  std::vector<double> add_batch(const at::Tensor& losses, const at::Tensor& sum);
-  double add_example(const at::Tensor& loss, const at::Tensor& sum) const;
+  // For at least two examples, with one backward pass. It neither waits for the device nor changes
+  // `sum`, until add_batch() gets the result. Throws Unsupported if the graph cannot give each
+  // example's gradient.
+  std::unique_ptr<ClippedBatch> clip_batch(const at::Tensor& losses, const at::Tensor& sum,
+                                           compat::HostTransfer& transfer);
+  BatchFigures add_example(const at::Tensor& loss, const at::Tensor& sum) const;
+
+  BatchFigures add_batch(ClippedBatch& batch, const at::Tensor& sum) const;
 
   // Both take the released sum, noised and divided by the plan's batch size. Call them in this
   // order, as the loss was scaled by the bound.
@@ -41,12 +47,13 @@ class Clipper {
   void restore_clip_norm(double clip_norm) { bounds_.restore(clip_norm); }
 
  private:
-  void add_losses(const at::Tensor& losses, const at::Tensor& sum) const;
+  void add_losses(const std::vector<double>& losses, const at::Tensor& sum) const;
 
   const model::Parameters& parameters_;
   std::int64_t fingerprint_;
   ClipNorm clip_norm_;
   Bounds bounds_;
+  BackendChoice backends_;
   KeptMemory kept_;
 };
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "src/clipping/terms/combine.h"
 #include "src/compat/full_precision.h"
 #include "src/compat/rewiring.h"
 #include "src/compat/saved_layers.h"
@@ -17,13 +18,13 @@ namespace {
 // is in, while the tensors are still in the cache, and so that they can be freed.
 class Collector {
  public:
-  Collector(const Trace& trace, const Slots& slots, std::int64_t examples, KeptMemory& kept)
+  Collector(const Trace& trace, std::int64_t examples, const BackwardPass& pass)
       : trace_(trace),
-        slots_(slots),
+        pass_(pass),
+        slots_(pass.slots),
         examples_(examples),
-        kept_(kept),
-        uses_(slots.size()),
-        awaited_(slots.size()) {
+        uses_(slots_.size()),
+        awaited_(slots_.size()) {
     for (const Site& site : trace.sites) {
       for (const Cut& cut : site.cuts) {
         if (cut.parameter) {
@@ -58,7 +59,7 @@ class Collector {
         continue;
       }
       rewiring.watch(site.node, receiver([&](const auto& gradient) {
-                       Terms terms = site.rule->gradients(site.operation, gradient);
+                       Terms terms = site.rule->gradients(site.operation, gradient, pass_.backend);
                        for (const Cut& cut : site.cuts) {
                          if (cut.kind == Layout::shared) {
                            take(cut, std::move(terms.at(cut.input)));
@@ -68,7 +69,7 @@ class Collector {
     }
   }
 
-  std::vector<Part> finish() {
+  void finish() {
     const compat::FullPrecision full_precision;
     for (auto& [cut, rows] : lookups_) {
       const auto embedding = compat::saved_embedding(cut->lookup->base.node).value();
@@ -81,7 +82,9 @@ class Collector {
     for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
       finish_slot(slot);
     }
-    return std::move(parts_);
+    for (Part& bundle : bundled(small_parts_, pass_.backend)) {
+      pass_.take(std::move(bundle));
+    }
   }
 
  private:
@@ -91,8 +94,8 @@ class Collector {
       // Autograd has a thread for each device.
       const std::scoped_lock lock(mutex_);
       const compat::FullPrecision full_precision;
-      kept_.offer(gradient);
-      receive(gradient.to_dense().resolve_neg());
+      pass_.kept.offer(gradient);
+      pass_.streams.run_on_callers_stream([&] { receive(gradient.to_dense().resolve_neg()); });
     };
   }
 
@@ -122,7 +125,8 @@ class Collector {
       found = lookups_.emplace(found, &cut, rows);
     }
     const at::Tensor target = view.of_each(found->second);
-    target.add_(term.dense(0, examples_, target.scalar_type()).reshape(target.sizes()));
+    target.add_(
+        term.dense(pass_.backend, 0, examples_, target.scalar_type()).reshape(target.sizes()));
   }
 
   // Carries each example's gradient through the operations that made a shared value.
@@ -150,7 +154,8 @@ class Collector {
       for (const auto& [edge, term] : replayed_) {
         const auto type = edge.options().dtype().toScalarType();
         seeds.push_back(
-            term->dense(example, 1, type == at::kDouble ? type : at::kFloat).reshape(edge.shape()));
+            term->dense(pass_.backend, example, 1, type == at::kDouble ? type : at::kFloat)
+                .reshape(edge.shape()));
       }
       const Tensors found = compat::gradients_from(roots, seeds, parameters);
       for (std::size_t i = 0; i < found.size(); ++i) {
@@ -168,17 +173,22 @@ class Collector {
   }
 
   void finish_slot(std::size_t slot) {
-    for (Use& use :
-         combine_uses(std::exchange(uses_[slot], {}), slots_[slot].parameter, examples_)) {
-      SquaredNorms norms = use.term->squared_norms();
-      parts_.push_back({slot, std::move(use), std::move(norms)});
+    for (Use& use : combine_uses(std::exchange(uses_[slot], {}), slots_[slot].parameter, examples_,
+                                 pass_.backend)) {
+      use.view.offset += slots_[slot].offset;
+      Part part{pass_.group_of(slot), std::move(use.term), {use.view}};
+      if (is_worth_bundling(part, pass_.backend)) {
+        small_parts_.push_back(std::move(part));
+      } else {
+        pass_.take(std::move(part));
+      }
     }
   }
 
   const Trace& trace_;
+  const BackwardPass& pass_;
   const Slots& slots_;
   std::int64_t examples_;
-  KeptMemory& kept_;
   std::mutex mutex_;
   // By slot: the terms so far, and how many are still to come.
   std::vector<std::vector<Use>> uses_;
@@ -186,23 +196,23 @@ class Collector {
   // For each shared lookup: one of its cuts, and each example's gradient of its result.
   std::vector<std::pair<const Cut*, at::Tensor>> lookups_;
   std::vector<std::pair<Edge, TermPtr>> replayed_;
-  std::vector<Part> parts_;
+  std::vector<Part> small_parts_;
 };
 
 }  // namespace
 
-std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
-                                    const Slots& slots, KeptMemory& kept) {
+void find_example_gradients(const at::Tensor& losses, const Trace& trace,
+                            const BackwardPass& pass) {
   if (trace.sites.empty()) {
-    return {};
+    return;
   }
-  Collector collector(trace, slots, losses.numel(), kept);
+  Collector collector(trace, losses.numel(), pass);
   {
     compat::Rewiring rewiring;
     collector.listen(rewiring);
     rewiring.backward(losses);
   }
-  return collector.finish();
+  collector.finish();
 }
 
 }  // namespace shoal::clipping

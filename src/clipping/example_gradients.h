@@ -1,24 +1,28 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "src/clipping/graph/trace.h"
 #include "src/clipping/kept_memory.h"
-#include "src/clipping/terms/combine.h"
-#include "src/clipping/types.h"
+#include "src/clipping/part.h"
+#include "src/compat/stream_order.h"
 
 namespace shoal::clipping {
 
-// Each example's gradient of a part of a parameter. Parts do not overlap.
-struct Part {
-  std::size_t slot = 0;
-  Use use;
-  SquaredNorms norms;
+// What a backward pass for examples' gradients works with.
+struct BackwardPass {
+  const Slots& slots;
+  const Backend& backend;
+  KeptMemory& kept;
+  compat::StreamOrder& streams;
+  std::function<std::size_t(std::size_t slot)> group_of;
+  // Gets each part as soon as it is whole, while its tensors are still in the cache.
+  std::function<void(Part)> take;
 };
 
 // Every example's gradient, from one backward pass that computes no weight gradient. Uses up the
 // graph. `trace` is that of `losses`.
-std::vector<Part> example_gradients(const at::Tensor& losses, const Trace& trace,
-                                    const Slots& slots, KeptMemory& kept);
+void find_example_gradients(const at::Tensor& losses, const Trace& trace, const BackwardPass& pass);
 
 }  // namespace shoal::clipping

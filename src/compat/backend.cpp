@@ -1,6 +1,7 @@
 #include "src/compat/backend.h"
 
 #include <ATen/Context.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -22,14 +23,23 @@ Options limited_to(Backend::Timeout timeout) {
 Backend::Backend(c10::intrusive_ptr<c10d::Backend> backend)
     : backend_(std::make_shared<c10::intrusive_ptr<c10d::Backend>>(std::move(backend))) {}
 
+c10d::Backend& Backend::bound_to(const at::Tensor& tensor) const {
+  c10d::Backend& backend = **backend_;
+  // The NCCL backend of newer releases connects when it is given its GPU.
+  if (tensor.is_cuda() && !backend.getBoundDeviceId() && backend.getBackendName() == "nccl2") {
+    backend.setBoundDeviceId(tensor.device());
+  }
+  return backend;
+}
+
 void Backend::sum(const at::Tensor& tensor, Timeout timeout) const {
   std::vector<at::Tensor> tensors{tensor};
-  (*backend_)->allreduce(tensors, limited_to<c10d::AllreduceOptions>(timeout))->wait(timeout);
+  bound_to(tensor).allreduce(tensors, limited_to<c10d::AllreduceOptions>(timeout))->wait(timeout);
 }
 
 void Backend::broadcast(const at::Tensor& tensor, Timeout timeout) const {
   std::vector<at::Tensor> tensors{tensor};
-  (*backend_)->broadcast(tensors, limited_to<c10d::BroadcastOptions>(timeout))->wait(timeout);
+  bound_to(tensor).broadcast(tensors, limited_to<c10d::BroadcastOptions>(timeout))->wait(timeout);
 }
 
 void Backend::sum_into_slice(at::Tensor whole, at::Tensor slice, Timeout timeout) const {
@@ -39,12 +49,12 @@ void Backend::sum_into_slice(at::Tensor whole, at::Tensor slice, Timeout timeout
     return;
   }
   const auto options = limited_to<c10d::ReduceScatterOptions>(timeout);
-  (*backend_)->_reduce_scatter_base(slice, whole, options)->wait(timeout);
+  bound_to(whole)._reduce_scatter_base(slice, whole, options)->wait(timeout);
 }
 
 void Backend::gather_slices(at::Tensor whole, at::Tensor slice, Timeout timeout) const {
   const auto options = limited_to<c10d::AllgatherOptions>(timeout);
-  (*backend_)->_allgather_base(whole, slice, options)->wait(timeout);
+  bound_to(whole)._allgather_base(whole, slice, options)->wait(timeout);
 }
 
 void Backend::barrier() const {
@@ -69,6 +79,10 @@ Group describe_group(const c10::intrusive_ptr<c10d::ProcessGroup>& process_group
 
 int gpu_count() {
   return at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
+}
+
+int current_gpu() {
+  return c10::impl::VirtualGuardImpl(at::kCUDA).getDevice().index();
 }
 
 }  // namespace shoal::compat

@@ -35,6 +35,8 @@ class Backend {
   const c10::intrusive_ptr<c10d::Backend>& native() const { return *backend_; }
 
  private:
+  c10d::Backend& bound_to(const at::Tensor& tensor) const;
+
   // Shared, so that this header needs none of c10d's.
   std::shared_ptr<c10::intrusive_ptr<c10d::Backend>> backend_;
 };
@@ -56,5 +58,6 @@ struct Group {
 Group describe_group(const c10::intrusive_ptr<c10d::ProcessGroup>& process_group);
 
 int gpu_count();
+int current_gpu();
 
 }  // namespace shoal::compat

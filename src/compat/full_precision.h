@@ -8,7 +8,8 @@
 
 namespace shoal::compat {
 
-// Makes float32 products use float32, whatever the user allows for the model.
+// Makes the CPU's float32 products use float32, whatever the user allows for the model. A GPU has
+// no switch that all of its libraries heed, so see clipping::Products for that.
 class Float32Products {
  public:
   Float32Products() {
@@ -32,11 +33,10 @@ class Float32Products {
  private:
   static constexpr auto kBackend = at::Float32Backend::MKLDNN;
 
-  at::NoTF32Guard no_tf32_;
   std::vector<std::pair<at::Float32Op, at::Float32Precision>> earlier_;
 };
 
-// For shoal's own arithmetic, where TF32 or bf16 would let a contribution exceed its bound.
+// For shoal's own arithmetic, where autocast would let a contribution exceed its bound.
 class FullPrecision {
   Float32Products float32_;
   c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};

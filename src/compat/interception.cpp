@@ -83,6 +83,7 @@ class BoxedCall final : public OperatorCall {
   const Operator& op() const override { return op_; }
   std::span<c10::IValue> arguments() const override { return std::span(stack_).subspan(first_); }
   std::span<c10::IValue> results() const override { return arguments(); }
+  bool is_under_autocast() const override { return keys_.has_any(c10::autocast_dispatch_keyset); }
 
   void run() override {
     const InterceptedThread& thread = intercepted_thread;
@@ -115,9 +116,9 @@ class BoxedCall final : public OperatorCall {
     run();
   }
 
-  void finish_with(c10::IValue result) override {
+  void finish_with(std::vector<c10::IValue> results) override {
     stack_.resize(first_);
-    stack_.push_back(std::move(result));
+    std::ranges::move(results, std::back_inserter(stack_));
   }
 
  private:

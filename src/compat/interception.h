@@ -47,13 +47,15 @@ class OperatorCall {
   // Null if there is none of that name.
   c10::IValue* argument(std::string_view name) const;
 
+  virtual bool is_under_autocast() const = 0;
+
   // Each of these passes the call on: to an older interceptor, or else to LibTorch.
   virtual void run() = 0;
   virtual void run_without_autocast() = 0;
   // This interceptor does not get the operators that it calls.
   virtual void run_as_one() = 0;
-  // Ends the call of an operator that has one result, without running it.
-  virtual void finish_with(c10::IValue result) = 0;
+  // Ends the call without running the operator.
+  virtual void finish_with(std::vector<c10::IValue> results) = 0;
   // Once it has run.
   virtual std::span<c10::IValue> results() const = 0;
 };

@@ -21,20 +21,22 @@ class Rendezvous {
     // Whether this process serves the store, and if so, on a socket that is already listening.
     bool serves = false;
     std::optional<int> socket;
-    // Sets this attempt apart from others in the same store.
-    std::string prefix;
   };
 
   explicit Rendezvous(Options options);
   ~Rendezvous();
 
   // Waits for all ranks, and returns those that did not come in time.
-  std::vector<int> join() const;
+  std::vector<int> join();
   // Gloo, and NCCL where there is a GPU. With `loopback`, Gloo stays off the network.
   Backends connect(bool loopback) const;
 
  private:
   struct Store;
+
+  std::vector<int> gather_ranks();
+  std::vector<int> follow_first_rank();
+  std::vector<int> missing_ranks() const;
 
   Options options_;
   std::unique_ptr<Store> store_;

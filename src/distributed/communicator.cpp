@@ -9,6 +9,7 @@
 #include "shoal/privacy/errors.h"
 #include "src/compat/tensors.h"
 #include "src/distributed/connection.h"
+#include "src/distributed/staging.h"
 
 namespace shoal::detail {
 namespace {
@@ -88,6 +89,20 @@ std::vector<int> Meeting::ranks_unlike_first(std::size_t position) const {
     }
   }
   return ranks;
+}
+
+void Communicator::stage_on(at::Device device) const {
+  if (device.is_cuda() && device.has_index() && !world_.connection_->gpu) {
+    world_.connection_->gpu = device;
+  }
+}
+
+void Communicator::warn_of_backends(at::Device device) const {
+  const auto& [host, gpu] = world_.connection_->backends;
+  const auto advice = advice_on_backends(host.has_value(), gpu.has_value(), device);
+  if (advice && world_.size() > 1) {
+    warn(*advice);
+  }
 }
 
 Meeting Communicator::meet(std::string_view operation,

@@ -44,6 +44,12 @@ class Communicator {
  public:
   explicit Communicator(World world) : world_(std::move(world)) {}
 
+  // Says where this rank works. A group without a backend for the CPU sends even its small messages
+  // from a GPU, and NCCL fails if two ranks pick the same one.
+  void stage_on(at::Device device) const;
+  // Warns if the group's backends suit a sum on `device` badly.
+  void warn_of_backends(at::Device device) const;
+
   // Exchanges each rank's words, and whether it has failed. Throws DistributedError on all ranks if
   // they name different operations.
   Meeting meet(std::string_view operation, const Words& words, std::exception_ptr failure) const;

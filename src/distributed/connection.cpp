@@ -112,15 +112,14 @@ compat::Backends connect_ranks(const Placement& placement, const MasterAddress& 
   const bool loopback = stays_on_loopback(placement, master);
   const auto unblock = block_broken_pipes();
   try {
-    const compat::Rendezvous rendezvous(
+    compat::Rendezvous rendezvous(
         {.host = master.host,
          .port = master.port,
          .rank = placement.rank,
          .size = placement.world_size,
          .timeout = in_milliseconds(timeout),
          .serves = serves,
-         .socket = serves && loopback ? bind_to_loopback(master.port) : std::nullopt,
-         .prefix = "shoal/" + launcher_variable("TORCHELASTIC_RESTART_COUNT")});
+         .socket = serves && loopback ? bind_to_loopback(master.port) : std::nullopt});
     if (const std::vector<int> missing = rendezvous.join(); !missing.empty()) {
       throw DistributedError(name_ranks(missing) + " did not join");
     }

@@ -39,7 +39,8 @@ namespace shoal {
 struct World::Connection {
   detail::Placement placement;
   compat::Backends backends;
-  std::optional<at::Device> bound_device;
+  // The group's own, or else that of the first tensor on a GPU that this rank handed over.
+  std::optional<at::Device> gpu;
   detail::ProcessIdentity process = detail::ProcessIdentity::current();
   // Why it is unusable. After a failed collective, the ranks are no longer in step.
   std::string failure;

@@ -15,6 +15,14 @@ NamedTensors parameters_and_buffers(const Model& model) {
 
 }  // namespace
 
+void stage_beside(const World& world, const Model& model) {
+  for (const auto& [name, parameter] : model.parameters) {
+    if (parameter.defined() && parameter.requires_grad()) {
+      Communicator(world).stage_on(parameter.device());
+    }
+  }
+}
+
 Settings settings_of_model(const Model& model) {
   Settings settings;
   for (const auto& [name, tensor] : parameters_and_buffers(model)) {

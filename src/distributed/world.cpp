@@ -8,6 +8,7 @@
 #include "privacy/random/keys.h"
 #include "src/distributed/communicator.h"
 #include "src/distributed/connection.h"
+#include "src/distributed/staging.h"
 
 namespace shoal {
 namespace {
@@ -25,6 +26,9 @@ Seconds checked_timeout(Seconds timeout) {
 // else, and in that too unless `rows_may_differ`.
 std::vector<std::int64_t> agree_on_shape(const World& world, std::string_view operation,
                                          const at::Tensor& tensor, bool rows_may_differ) {
+  if (tensor.defined()) {
+    Communicator(world).stage_on(tensor.device());
+  }
   std::string shape;
   const detail::Meeting meeting = Communicator(world).meet(operation, [&](Words& words) {
     detail::require(tensor.defined() && tensor.layout() == at::kStrided, operation,
@@ -58,7 +62,7 @@ World::World(const c10::intrusive_ptr<c10d::ProcessGroup>& process_group) : Worl
                   "process_group needs a backend for the CPU or for CUDA, such as Gloo or NCCL");
   connection_->placement = {.rank = group.rank, .world_size = group.size};
   connection_->backends = group.backends;
-  connection_->bound_device = group.bound_device;
+  connection_->gpu = group.bound_device;
 }
 
 World World::alone() {
@@ -111,15 +115,14 @@ int World::size() const {
 }
 
 at::Device World::device() const {
-  if (connection_->bound_device) {
-    return *connection_->bound_device;
-  }
   const int gpus = compat::gpu_count();
-  if (gpus == 0) {
-    return at::kCPU;
-  }
-  // A scheduler may show each rank only its own GPU.
-  return {at::kCUDA, static_cast<at::DeviceIndex>(detail::launcher_placement().local_rank % gpus)};
+  const detail::Placement launched = gpus == 0 ? detail::Placement{} : detail::launcher_placement();
+  return detail::device_of_rank(
+      {.chosen = connection_->gpu,
+       .local_rank = launched.world_size > 1 ? std::optional(launched.local_rank) : std::nullopt,
+       .rank = rank(),
+       .current_gpu = gpus == 0 ? 0 : compat::current_gpu(),
+       .gpus = gpus});
 }
 
 void World::all_reduce(const at::Tensor& tensor) const {

@@ -43,6 +43,7 @@ struct Engine::State : detail::Training {
 Engine::Engine(Model model, Optimizer optimizer, const Plan& plan, const EngineOptions& options) {
   const auto common = detail::CommonOptions::of(options);
   detail::Settings settings;
+  detail::stage_beside(common.world, model);
   detail::Communicator(common.world).together("Engine()", [&] {
     model::require_safe_optimizer(optimizer, model);
     settings = settings_of_training(model, optimizer);

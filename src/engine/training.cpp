@@ -2,6 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
+#include <numeric>
+
 #include "privacy/base/require.h"
 #include "src/model/gradients.h"
 #include "src/model/random_state.h"
@@ -12,18 +15,17 @@ namespace {
 
 Unprotected unprotected_figures(const Draw& draw,
                                 const std::vector<independence::BatchFigures>& batches) {
-  std::vector<at::Tensor> losses;
-  std::vector<at::Tensor> norms;
+  std::vector<double> norms;
+  double total_loss = 0;
   for (const independence::BatchFigures& batch : batches) {
-    losses.push_back(batch.losses);
-    norms.push_back(batch.norms);
+    total_loss += std::reduce(batch.losses.begin(), batch.losses.end());
+    norms.insert(norms.end(), batch.norms.begin(), batch.norms.end());
   }
-  const bool empty = batches.empty();
-  return {.loss = empty ? NAN : at::cat(losses).mean(at::kDouble).item<double>(),
+  return {.loss = norms.empty() ? NAN : total_loss / static_cast<double>(norms.size()),
           .indices = at::tensor(draw.share, at::kLong),
           .batch_size = draw.batch_size,
           .local_batch_size = std::ssize(draw.share),
-          .norms = empty ? at::empty({0}, at::kDouble) : at::cat(norms).cpu()};
+          .norms = at::tensor(norms, at::kDouble)};
 }
 
 // Takes the model and the optimizer as the user has left them, or refuses them.
@@ -142,8 +144,9 @@ independence::Task<StepResult> train_one_step(Training& training) {
 
     for (const at::Tensor& batch : step.batches()) {  // charge, draw
       const Key key = step.key_for_own_draws(std::ssize(figures));
-      figures.push_back(co_await training.router.add(batch, step.sum(), key));
-      step.count(figures.back().losses.numel());
+      const bool size_recurs = run.size_recurs(batch.numel());
+      figures.push_back(co_await training.router.add(batch, step.sum(), key, size_recurs));
+      step.count(std::ssize(figures.back().losses));
     }
 
     step.set_independence(training.inspector.independence());
@@ -175,7 +178,7 @@ independence::Task<StepResult> rehearse(Training& training) {
   const Key key;
   try {
     training.inspector.demand_check();
-    co_await training.router.add(batch, sum, key);
+    co_await training.router.add(batch, sum, key, run.size_recurs(batch.numel()));
     co_await training.calls.word_to_release();
   } catch (const independence::UnsafeModel& refusal) {
     // The other ranks hear of it in the next step, which is refused too.

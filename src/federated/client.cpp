@@ -108,7 +108,8 @@ at::Tensor ClientTrainer::gradient_of(const at::Tensor& loss) const {
 
 void ClientTrainer::restore(const NamedTensors& buffers, const std::vector<at::Tensor>& weights) {
   const at::NoGradGuard no_grad;
-  frozen_copies_.undo_changes(frozen_, model::BufferCopies::Watches::trusted);
+  compat::HostTransfer transfer;
+  frozen_copies_.undo_changes(frozen_, model::BufferCopies::Watches::trusted, transfer);
   for (std::size_t index = 0; index < weights.size(); ++index) {
     trainable_[index].copy_(weights[index]);
     trainable_[index].mutable_grad().reset();

@@ -111,6 +111,7 @@ FederatedEngine::FederatedEngine(Model model, const Plan& plan, const FederatedO
   auto common = detail::CommonOptions::of(options);
   const World& world = common.world;
   const std::int64_t clients = dataset_size(plan.sampling());
+  detail::stage_beside(world, model);
   detail::Communicator(world).together("FederatedEngine()", [&] {
     require_client_level_plan(plan, options);
     detail::require_positive("server_learning_rate", options.server_learning_rate);

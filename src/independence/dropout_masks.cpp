@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/compat/device.h"
 #include "src/compat/memory.h"
 #include "src/compat/parallel.h"
 
@@ -63,40 +64,22 @@ bool draws_a_mask(const compat::OperatorCall& call) {
   const at::Tensor& mask = call.arguments()[0].toTensor();
   const c10::IValue& chance = call.arguments()[1];
   return chance.isDouble() && chance.toDouble() >= 0 && chance.toDouble() <= 1 &&
-         call.argument("generator")->isNone() && mask.is_cpu() && !compat::is_wrapper(mask) &&
-         compat::is_plainly_strided(mask) && mask.is_non_overlapping_and_dense() &&
-         !mask.requires_grad() && mask.dim() > 1 && mask.numel() > 0;
+         call.argument("generator")->isNone() && !compat::is_treated_as_device(mask.device()) &&
+         !compat::is_wrapper(mask) && compat::is_plainly_strided(mask) &&
+         mask.is_non_overlapping_and_dense() && !mask.requires_grad() && mask.dim() > 1 &&
+         mask.numel() > 0;
 }
 
 }  // namespace
 
-class DropoutMasks::Operators final : public compat::Interceptor {
- public:
-  void intercept(compat::OperatorCall& call) override {
-    const compat::Operator& op = call.op();
-    if (op.draws_random_numbers && draws_a_mask(call)) {
-      const compat::NoInterception unseen;
-      fill_mask(call.arguments()[0].toTensor(), call.arguments()[1].toDouble());
-      call.finish_with(call.arguments()[0]);
-      has_drawn = true;
-    } else if (op.draws_random_numbers || op.composite) {
-      call.run();
-    } else {
-      call.run_as_one();
-    }
+bool draw_mask_by_coordinates(compat::OperatorCall& call) {
+  if (!draws_a_mask(call)) {
+    return false;
   }
-
-  bool has_drawn = false;
-};
-
-DropoutMasks::DropoutMasks() : operators_(std::make_shared<Operators>()) {
-  interception_.emplace(operators_);
-}
-
-void DropoutMasks::end_if_unused() {
-  if (!operators_->has_drawn) {
-    interception_.reset();
-  }
+  const compat::NoInterception unseen;
+  fill_mask(call.arguments()[0].toTensor(), call.arguments()[1].toDouble());
+  call.finish_with({call.arguments()[0]});
+  return true;
 }
 
 }  // namespace shoal::independence

@@ -5,21 +5,21 @@
 #include <cmath>
 #include <limits>
 
-#include "src/clipping/terms/term.h"
+#include "src/clipping/backends/choice.h"
 
 namespace shoal::independence {
 
 double gradient_norm(const Tensors& gradient) {
   const auto squared_norm = [&](bool in_double) {
-    clipping::SquaredNorms total;
+    Tensors squares;
     for (const at::Tensor& part : gradient) {
-      if (!part.defined()) {
-        continue;
+      if (part.defined()) {
+        squares.push_back(
+            clipping::plain_backend(part.device())
+                .squared_row_norms((in_double ? part.to(at::kDouble) : part).unsqueeze(0)));
       }
-      total.add(
-          {clipping::squared_row_norms((in_double ? part.to(at::kDouble) : part).unsqueeze(0))});
     }
-    return total.value.defined() ? total.value.item<double>() : 0;
+    return squares.empty() ? 0 : at::cat(squares).sum().item<double>();
   };
   const double quick = squared_norm(false);
   const bool in_range = quick > 1e-20 && quick < 1e30;

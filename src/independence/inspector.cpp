@@ -8,8 +8,9 @@
 
 #include "src/clipping/graph/trace.h"
 #include "src/compat/interception.h"
-#include "src/independence/dropout_masks.h"
+#include "src/compat/kernel_switches.h"
 #include "src/independence/mixing.h"
+#include "src/independence/training_mode.h"
 #include "src/independence/user_rules.h"
 #include "src/model/random_state.h"
 #include "src/model/stale_model.h"
@@ -41,11 +42,28 @@ std::optional<double> coin_behind(const Doubt* doubt, const Novelty& novelty) {
   return found == doubt->coins.end() ? std::nullopt : std::optional(found->second);
 }
 
+// The halves take turns. The shortest and the longest example make the most padding, so where the
+// sizes are known, those two are always in it.
+at::Tensor telling_half(const at::Tensor& indices, const std::vector<std::int64_t>& sizes,
+                        std::int64_t round) {
+  const std::int64_t count = indices.numel();
+  std::set<std::int64_t> positions;
+  if (std::ssize(sizes) == count) {
+    const auto [shortest, longest] = std::ranges::minmax_element(sizes);
+    positions = {shortest - sizes.begin(), longest - sizes.begin()};
+  }
+  for (std::int64_t i = 0; std::ssize(positions) < count / 2; ++i) {
+    positions.insert(round % 2 == 0 ? count - 1 - i : i);
+  }
+  return indices.index_select(0, at::tensor(std::vector(positions.begin(), positions.end())));
+}
+
 }  // namespace
 
 Inspector::Inspector(const Model& model, const model::Parameters& parameters, Calls& calls,
                      const Plan& plan, Independence required, bool releases_losses)
     : model_(model),
+      parameters_(parameters),
       slots_(parameters.slots()),
       planned_steps_(plan.steps()),
       required_(required),
@@ -74,7 +92,8 @@ void Inspector::begin_step(std::int64_t step) {
   state_.remember(on_schedule ? Watches::verified : Watches::trusted);
 }
 
-void Inspector::begin_batch(const Key& key) {
+void Inspector::begin_batch(const Key& key, bool size_recurs) {
+  size_recurs_ = size_recurs;
   key_of_batch_ = key;
   seed_random_state();
 }
@@ -134,9 +153,13 @@ Task<std::optional<Doubt>> Inspector::train(at::Tensor indices, UseLosses use) {
   co_await caller_.turn();
   // One example has nothing to mix with.
   const bool is_batch = indices.numel() > 1;
-  std::optional<DropoutMasks> masks(std::in_place);
+  std::optional<TrainingMode> mode(std::in_place, is_batch);
+  std::optional<compat::AttentionWithoutPlans> attention;
+  if (is_batch && !size_recurs_ && on_device()) {
+    attention.emplace();
+  }
   Answer answer = co_await caller_.answer_for(indices);
-  masks->end_if_unused();
+  mode->end_if_unused();
   const provenance::Findings& findings = answer.findings;
   Causes causes = causes_in(findings);
   const bool in_doubt = is_batch && is_in_doubt(findings);
@@ -147,7 +170,8 @@ Task<std::optional<Doubt>> Inspector::train(at::Tensor indices, UseLosses use) {
     use(answer.losses);
   }
   answer.losses.reset();
-  masks.reset();
+  mode.reset();
+  attention.reset();
 
   const model::CallEffects effects = caller_.end_call();
   in_training_.add(effects.changes);
@@ -178,7 +202,7 @@ Task<> Inspector::check_single_examples(at::Tensor index) {
   }
   checking_ = true;
   const auto stop_checking = c10::make_scope_exit([this] { checking_ = false; });
-  Trial trial(caller_, model_, slots_, std::nullopt, nullptr);
+  Trial trial(caller_, model_, slots_, {}, nullptr);
   const Measurement first = co_await trial.measure(other, 0);
   const Measurement second = co_await trial.measure(index, 0);
   trial.restore_random_state();
@@ -190,12 +214,34 @@ Task<> Inspector::check_single_examples(at::Tensor index) {
   unfollowed_example_.reset();
 }
 
+bool Inspector::on_device() const {
+  return compat::is_treated_as_device(slots_[0].parameter.device());
+}
+
+// A device has only the memory for a batch as it is trained. So there the whole batch keeps its
+// autocast, and the sharper comparison in float32 takes half of it.
 Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Doubt* doubt) {
-  due_ = true;
   checking_ = true;
   const auto stop_checking = c10::make_scope_exit([this] { checking_ = false; });
+  const std::int64_t round = checks_done_++;
+  Experiment whole = co_await experiment(indices, round, on_device(), clip_norm, doubt);
+  if (on_device() && whole.met_autocast && whole.clearance.settled && indices.numel() >= 4) {
+    const Experiment half = co_await experiment(telling_half(indices, whole.sizes, round), round,
+                                                /*keeps_autocast=*/false, clip_norm, doubt);
+    if (!whole.clearance.obstacle) {
+      whole.clearance.obstacle = half.clearance.obstacle;
+    }
+  }
+  due_ = !whole.clearance.settled;
+  co_return whole.clearance;
+}
 
-  Clearance clearance;
+Task<Inspector::Experiment> Inspector::experiment(at::Tensor indices, std::int64_t round,
+                                                  bool keeps_autocast, double clip_norm,
+                                                  const Doubt* doubt) {
+  due_ = true;
+  Experiment result;
+  Clearance& clearance = result.clearance;
   bool has_user_rule = false;
   bool uses_batch_statistics = false;
   const auto trace_graph = [&](const at::Tensor& losses) {
@@ -207,7 +253,7 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
       clearance.obstacle = cause.what();
     }
   };
-  Trial trial(caller_, model_, slots_, coin_behind(doubt, novelty_), trace_graph);
+  Trial trial(caller_, model_, slots_, {coin_behind(doubt, novelty_), keeps_autocast}, trace_graph);
   const auto clean_up = [&, parameter_sums = state_.parameter_sums()] {
     trial.restore_random_state();
     state_.compare_parameter_sums(parameter_sums);
@@ -215,7 +261,7 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
 
   Verdict verdict = Verdict::mixing;
   try {
-    MixingCheck mixing(trial, std::move(indices), checks_done_++, clip_norm);
+    MixingCheck mixing(trial, std::move(indices), round, clip_norm);
     co_await mixing.measure_batch();
     // Such a model may not even run on one example.
     if (!uses_batch_statistics) {
@@ -226,7 +272,7 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
           "an example has another loss alone than in a batch, and private_loss releases the losses";
     }
     if (verdict == Verdict::independent && has_user_rule) {
-      const bool rules_hold = co_await graph_matches_autograd(trial, mixing.indices(), slots_);
+      const bool rules_hold = co_await graph_matches_autograd(trial, mixing.indices(), parameters_);
       if (!rules_hold) {
         clearance.obstacle = "a registered rule gives other gradients than autograd";
       }
@@ -247,9 +293,10 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
   refuse_if_unsafe(std::move(causes), trial.reached_by_data(), trial.changes().disputed());
 
   clearance.settled = verdict != Verdict::postponed;
-  due_ = !clearance.settled;
+  result.met_autocast = trial.met_autocast();
+  result.sizes = seen.sizes;
   if (!clearance.settled) {
-    co_return clearance;
+    co_return result;
   }
   for (const auto& [name, value] : trial.changes().first()) {
     cleared_.insert(name);
@@ -265,7 +312,7 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
   if (!clearance.obstacle) {
     clearance.obstacle = obstacle;
   }
-  co_return clearance;
+  co_return result;
 }
 
 // After an experiment that found no difference.

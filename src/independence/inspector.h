@@ -38,11 +38,13 @@ class Inspector {
 
   void begin_step(std::int64_t step);
   // Seeds the generators that the loss function draws from. One record's presence shifts the draws
-  // of the others, so those must be secret.
-  void begin_batch(const Key& key);
+  // of the others, so those must be secret. `size_recurs` is whether many batches have its size.
+  void begin_batch(const Key& key, bool size_recurs);
   // Hands the losses of `indices` to `use`, for training, unless there is a doubt. The random
   // generators are then as begin_batch() left them.
   Task<std::optional<Doubt>> train(at::Tensor indices, UseLosses use);
+  // What `use` adds to this reaches the host together with the comparison of the model's buffers.
+  compat::HostTransfer& transfer() { return state_.transfer(); }
   // Keeps this step's changes to the model, if they are known not to depend on the data.
   void end_step();
   // Takes back what a call that failed has left in the model.
@@ -58,7 +60,16 @@ class Inspector {
 
  private:
   using Names = std::set<std::string>;
+  struct Experiment {
+    Clearance clearance;
+    bool met_autocast = false;
+    // Of the examples before padding, if known.
+    std::vector<std::int64_t> sizes;
+  };
 
+  bool on_device() const;
+  Task<Experiment> experiment(at::Tensor indices, std::int64_t round, bool keeps_autocast,
+                              double clip_norm, const Doubt* doubt);
   void seed_random_state() const;
   bool is_in_doubt(const provenance::Findings& findings) const;
   void note_level(const provenance::Findings& findings);
@@ -70,6 +81,7 @@ class Inspector {
                         const Names& disputed = {});
 
   const Model& model_;
+  const model::Parameters& parameters_;
   const model::Slots& slots_;
   std::int64_t planned_steps_;
   Independence required_;
@@ -79,6 +91,7 @@ class Inspector {
   Novelty novelty_;
 
   std::optional<Key> key_of_batch_;
+  bool size_recurs_ = false;
   std::int64_t step_ = 0;
   std::int64_t steps_done_ = 0;
   std::int64_t checks_done_ = 0;

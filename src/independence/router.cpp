@@ -13,8 +13,8 @@ Router::Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod 
       method_(method),
       on_graph_(method != ClippingMethod::one_at_a_time) {}
 
-Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum, Key key) {
-  inspector_.begin_batch(key);
+Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum, Key key, bool size_recurs) {
+  inspector_.begin_batch(key, size_recurs);
   // One example has nothing to mix with, and needs no trace.
   if (indices.numel() == 1) {
     co_return co_await add_one_at_a_time(indices, sum);
@@ -76,23 +76,22 @@ void Router::leave_graph(const std::string& obstacle) {
 
 Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, at::Tensor sum,
                                                          bool checked) {
-  std::optional<BatchFigures> figures;
+  std::unique_ptr<clipping::ClippedBatch> batch;
   std::optional<std::string> obstacle;
-  const auto add_batch = [&](const at::Tensor& losses) {
+  const auto clip_batch = [&](const at::Tensor& losses) {
     try {
-      const std::vector<double> norms = clipper_.add_batch(losses, sum);
-      figures = {losses.detach(), at::tensor(norms, at::kDouble)};
+      batch = clipper_.clip_batch(losses, sum, inspector_.transfer());
     } catch (const clipping::Unsupported& unsupported) {
       obstacle = unsupported.what();
     }
   };
-  std::optional<Doubt> doubt = co_await inspector_.train(indices, add_batch);
+  std::optional<Doubt> doubt = co_await inspector_.train(indices, clip_batch);
   if (doubt) {
     checked = true;
     const bool cleared = co_await check(indices, &*doubt);
     // It has the same random draws again, and is followed again.
     if (cleared) {
-      co_await inspector_.train(indices, add_batch);
+      co_await inspector_.train(indices, clip_batch);
     }
   }
   if (obstacle) {
@@ -102,20 +101,19 @@ Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, at:
     }
     leave_graph(*obstacle);
   }
-  co_return figures;
+  co_return batch ? std::optional(clipper_.add_batch(*batch, sum)) : std::nullopt;
 }
 
 Task<BatchFigures> Router::add_one_at_a_time(at::Tensor indices, at::Tensor sum) {
-  std::vector<at::Tensor> losses;
-  std::vector<double> norms;
+  BatchFigures figures;
   const auto add_example = [&](const at::Tensor& loss) {
-    losses.push_back(loss.detach().to(sum.device()));
-    norms.push_back(clipper_.add_example(loss, sum));
+    const BatchFigures one = clipper_.add_example(loss, sum);
+    figures.losses.push_back(one.losses[0]);
+    figures.norms.push_back(one.norms[0]);
   };
   for (std::int64_t position = 0; position < indices.numel(); ++position) {
     co_await inspector_.train(indices.narrow(0, position, 1), add_example);
   }
-  BatchFigures figures{at::cat(losses), at::tensor(norms, at::kDouble)};
   co_return figures;
 }
 

@@ -8,11 +8,7 @@
 
 namespace shoal::independence {
 
-// One value for each example of a physical batch. Not covered by the guarantee.
-struct BatchFigures {
-  at::Tensor losses;
-  at::Tensor norms;  // before clipping, in double
-};
+using clipping::BatchFigures;
 
 // Takes each physical batch to the clipper: whole where the checks allow that, and otherwise one
 // example at a time.
@@ -21,8 +17,8 @@ class Router {
   Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod method);
 
   // Adds a batch, which is not empty, to `sum`. If it throws, `sum` is to be discarded.
-  // The loss function's random draws come from `key`.
-  Task<BatchFigures> add(at::Tensor indices, at::Tensor sum, Key key);
+  // The loss function's random draws come from `key`. See Inspector::begin_batch for `size_recurs`.
+  Task<BatchFigures> add(at::Tensor indices, at::Tensor sum, Key key, bool size_recurs);
 
   // `graph` or `one_at_a_time`; before the first batch, the one that will be tried.
   ClippingMethod last_method() const;

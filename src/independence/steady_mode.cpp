@@ -4,9 +4,10 @@
 
 #include <cmath>
 #include <optional>
-#include <string_view>
 
 #include "src/compat/tensors.h"
+#include "src/independence/fused_dropout.h"
+#include "src/independence/recurrences.h"
 
 namespace shoal::independence {
 namespace {
@@ -73,15 +74,10 @@ std::optional<c10::IValue> steady_value(const compat::OperatorCall& call, double
   return value;
 }
 
-// Fused kernels draw their masks themselves.
 void turn_off_fused_dropout(const compat::OperatorCall& call) {
-  const std::string_view name = call.op().name;
-  if (name != "native_dropout" && !name.starts_with('_')) {
-    return;
-  }
-  for (const auto* rate : {name.ends_with("dropout") ? "p" : "dropout_p", "dropout"}) {
-    if (c10::IValue* found = call.argument(rate)) {
-      *found = 0.0;
+  for (const FusedDropout& fused : kFusedDropouts) {
+    if (fused.name == call.op().name) {
+      *call.argument(fused.rate) = fused.off;
     }
   }
 }
@@ -95,9 +91,18 @@ class SteadyMode::Operators final : public compat::Interceptor {
     if (call.op().draws_random_numbers) {
       const c10::NoGradGuard no_grad;
       turn_off_fused_dropout(call);
-      value = steady_value(call, coin, replaced);
+      value = steady_value(call, settings.coin.value_or(0.5), replaced);
     }
-    call.run_without_autocast();
+    met_autocast = met_autocast || call.is_under_autocast();
+    move_biases_out_of_cell(call);
+    if (run_network_by_step(call)) {
+      return;
+    }
+    if (settings.keeps_autocast) {
+      call.run();
+    } else {
+      call.run_without_autocast();
+    }
     if (!value) {
       return;
     }
@@ -111,13 +116,18 @@ class SteadyMode::Operators final : public compat::Interceptor {
     }
   }
 
-  double coin = 0.5;
+  Settings settings;
+  bool met_autocast = false;
   ReplacedDraws replaced;
 };
 
-SteadyMode::SteadyMode(std::optional<double> coin)
+SteadyMode::SteadyMode(const Settings& settings)
     : operators_(std::make_shared<Operators>()), interception_(operators_) {
-  operators_->coin = coin.value_or(operators_->coin);
+  operators_->settings = settings;
+}
+
+bool SteadyMode::met_autocast() const {
+  return operators_->met_autocast;
 }
 
 ReplacedDraws SteadyMode::replaced_draws() const {

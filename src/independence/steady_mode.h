@@ -16,13 +16,20 @@ struct ReplacedDraws {
 };
 
 // While it lives, this thread computes the same for an example whatever the size of its batch:
-// dropout keeps everything, other random tensors are constant, and autocast does nothing, even if
-// it is turned on later. No module is touched: the mode sits in LibTorch's dispatcher.
+// dropout keeps everything, other random tensors are constant, and unless it is kept, autocast does
+// nothing, even if it is turned on later. No module is touched: the mode sits in LibTorch's
+// dispatcher.
 class SteadyMode {
  public:
-  // Uniform draws lie at `coin` of their range, or else in its middle.
-  explicit SteadyMode(std::optional<double> coin);
+  struct Settings {
+    // Uniform draws lie at this share of their range, or else in its middle.
+    std::optional<double> coin;
+    bool keeps_autocast = false;
+  };
 
+  explicit SteadyMode(const Settings& settings);
+
+  bool met_autocast() const;
   ReplacedDraws replaced_draws() const;
 
  private:
@@ -31,6 +38,8 @@ class SteadyMode {
   std::shared_ptr<Operators> operators_;
   compat::Interception interception_;
   compat::Float32Products float32_;
+  // Not every library heeds it, so a measurement on a device counts as coarse.
+  at::NoTF32Guard no_tf32_;
 };
 
 }  // namespace shoal::independence

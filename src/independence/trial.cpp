@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "src/compat/autograd.h"
+#include "src/compat/device.h"
+#include "src/compat/kernel_switches.h"
 #include "src/model/random_state.h"
 
 namespace shoal::independence {
@@ -15,10 +17,11 @@ at::Tensor plain_values(const at::Tensor& losses) {
 }  // namespace
 
 Trial::Trial(Caller& caller, const Model& model, const model::Slots& slots,
-             std::optional<double> coin, UseLosses on_first_call)
+             const SteadyMode::Settings& settings, UseLosses on_first_call)
     : caller_(caller),
       parameters_(model::parameters_of(slots)),
-      coin_(coin),
+      settings_(settings),
+      on_device_(compat::is_treated_as_device(parameters_[0].device())),
       on_first_call_(std::move(on_first_call)),
       restore_random_state_(model::save_random_state(model, parameters_[0].device())) {}
 
@@ -28,9 +31,14 @@ Task<> Trial::call(at::Tensor indices, Draws draws, UseLosses use) {
     restore_random_state();
   }
   {
-    const SteadyMode steady(coin_);
+    const SteadyMode steady(settings_);
+    std::optional<compat::AttentionWithoutPlans> attention;
+    if (on_device_) {
+      attention.emplace();
+    }
     const Answer answer = co_await caller_.answer_for(std::move(indices));
     replaced_draws_ = steady.replaced_draws();
+    met_autocast_ = met_autocast_ || steady.met_autocast();
     if (earlier_data_.empty()) {
       earlier_data_ = answer.findings.earlier_data;
     }
@@ -60,7 +68,7 @@ Task<Measurement> Trial::measure(at::Tensor indices, Weigh weigh) {
     const compat::GraphSummary graph = compat::summarize_graph(losses);
     measurement.losses = plain_values(losses);
     measurement.graph = graph.hash;
-    measurement.coarse = !losses.is_cpu() || graph.has_narrow_floats;
+    measurement.coarse = on_device_ || graph.has_narrow_floats;
     measurement.gradient =
         compat::parameter_gradients(losses, weigh(measurement.losses), parameters_);
   };

@@ -28,9 +28,9 @@ class Trial {
   enum class Draws { same, fresh };
   using Weigh = std::function<at::Tensor(const at::Tensor& losses)>;
 
-  // `coin` is as for SteadyMode. `on_first_call`, if any, sees the first losses with their graph.
-  Trial(Caller& caller, const Model& model, const model::Slots& slots, std::optional<double> coin,
-        UseLosses on_first_call);
+  // `on_first_call`, if any, sees the first losses with their graph.
+  Trial(Caller& caller, const Model& model, const model::Slots& slots,
+        const SteadyMode::Settings& settings, UseLosses on_first_call);
 
   Task<> call(at::Tensor indices, Draws draws, UseLosses use);
   Task<at::Tensor> losses(at::Tensor indices, Draws draws = Draws::same);
@@ -41,6 +41,7 @@ class Trial {
 
   // In the latest call's forward pass.
   ReplacedDraws replaced_draws() const { return replaced_draws_; }
+  bool met_autocast() const { return met_autocast_; }
   const provenance::Findings& first_findings() const { return first_findings_; }
   // From any call, as the first may have had nothing to read yet.
   const std::string& earlier_data() const { return earlier_data_; }
@@ -52,10 +53,12 @@ class Trial {
  private:
   Caller& caller_;
   Tensors parameters_;
-  std::optional<double> coin_;
+  SteadyMode::Settings settings_;
+  bool on_device_;
   UseLosses on_first_call_;
   std::function<void()> restore_random_state_;
   ReplacedDraws replaced_draws_;
+  bool met_autocast_ = false;
   provenance::Findings first_findings_;
   std::string earlier_data_;
   ChangeAgreement changes_;

@@ -2,28 +2,31 @@
 
 #include <ATen/ATen.h>
 
+#include "src/clipping/backends/choice.h"
 #include "src/clipping/example_gradients.h"
-#include "src/compat/full_precision.h"
 
 namespace shoal::independence {
 
-Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices, const model::Slots& slots) {
+Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
+                                  const model::Parameters& parameters) {
+  const model::Slots& slots = parameters.slots();
   at::Tensor weights = at::linspace(1, 2, indices.numel(), at::kDouble);
   weights.slice(0, 1, std::nullopt, 2).neg_();
-  Tensors from_graph(slots.size());
+  Tensors from_graph;
   const auto add_from_graph = [&](const at::Tensor& losses) {
+    const at::Device device = slots[0].parameter.device();
+    const clipping::Backend& backend = clipping::plain_backend(device);
+    const at::Tensor sum = at::zeros({parameters.size()}, parameters.sum_options());
+    const clipping::Weights factors(weights.to(sum.options()));
     clipping::KeptMemory kept;
-    const auto parts =
-        clipping::example_gradients(losses, clipping::trace_layouts(losses, slots), slots, kept);
-    const compat::FullPrecision full_precision;
-    for (const auto& [slot, use, norms] : parts) {
-      const at::Tensor& parameter = slots[slot].parameter;
-      at::Tensor& sum = from_graph[slot];
-      if (!sum.defined()) {
-        sum =
-            at::zeros(parameter.sizes(), parameter.options().dtype(clipping::wide_type(parameter)));
-      }
-      use.term->add_weighted(use.view.of(sum), weights.to(sum.options()));
+    compat::StreamOrder streams(device);
+    const auto one_group = [](std::size_t /*slot*/) { return std::size_t{0}; };
+    const auto add = [&](const clipping::Part& part) { part.add_weighted(backend, sum, &factors); };
+    clipping::find_example_gradients(losses, clipping::trace_layouts(losses, slots),
+                                     {slots, backend, kept, streams, one_group, add});
+    streams.hand_back();
+    for (const model::Slot& slot : slots) {
+      from_graph.push_back(slot.view_of(sum));
     }
   };
   co_await trial.call(indices, Trial::Draws::same, add_from_graph);

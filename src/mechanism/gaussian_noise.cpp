@@ -2,20 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <span>
-#include <stdexcept>
+#include <unordered_map>
 
 #include "privacy/base/require.h"
 #include "privacy/random/keys.h"
 #include "src/compat/parallel.h"
-
-#ifdef SHOAL_WITH_CUDA
-#include <c10/cuda/CUDAGuard.h>
-#include <c10/cuda/CUDAStream.h>
-
-#include "privacy/noise/chacha_core.h"
-#include "src/mechanism/noise_kernel.h"
-#endif
+#include "src/mechanism/gpu/noise_kernel.h"
 
 namespace shoal::detail {
 namespace {
@@ -33,31 +27,28 @@ void add_on_cpu(const at::Tensor& slice, const Key& key, const NoiseRequest& req
   });
 }
 
-#ifdef SHOAL_WITH_CUDA
-template <typename Real>
-void add_on_gpu(const at::Tensor& slice, const Key& key, const NoiseRequest& request) {
-  if (request.stddev == 0) {
-    slice.mul_(request.scale);
-    return;
+// Null if it cannot be loaded there. It is tried once for each device.
+const NoiseKernel* kernel_on(at::Device device) {
+  static std::mutex mutex;
+  static std::unordered_map<at::Device, std::optional<NoiseKernel>> kernels;
+  std::unique_lock lock(mutex);
+  if (!kernels.contains(device)) {
+    // A warning may wait for Python.
+    lock.unlock();
+    std::optional<NoiseKernel> kernel = NoiseKernel::load(device, NoiseKernel::cuda());
+    lock.lock();
+    kernels.emplace(device, std::move(kernel));
   }
-  struct WipedJob {
-    NoiseJob job;
-    ~WipedJob() { wipe(&job, sizeof(job)); }
-  };
-  const WipedJob secret{noise_job(key, request, slice.numel())};
-  const c10::cuda::CUDAGuard device(slice.device());
-  launch_noise_kernel(slice.data_ptr<Real>(), secret.job,
-                      c10::cuda::getCurrentCUDAStream().stream());
+  const std::optional<NoiseKernel>& kernel = kernels.at(device);
+  return kernel ? &*kernel : nullptr;
 }
-#endif
 
 template <typename Real>
 void add_on_device(const at::Tensor& slice, const Key& key, const NoiseRequest& request) {
-#ifdef SHOAL_WITH_CUDA
-  if (slice.is_cuda()) {
-    return add_on_gpu<Real>(slice, key, request);
+  if (const NoiseKernel* kernel = slice.is_cuda() ? kernel_on(slice.device()) : nullptr) {
+    kernel->add_to(slice, key, request);
+    return;
   }
-#endif
   // A device without the kernel gets the same noise by way of the host.
   const at::Tensor on_host = slice.cpu();
   add_on_cpu<Real>(on_host, key, request);

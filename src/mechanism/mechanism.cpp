@@ -25,6 +25,7 @@ void require_row_for_each(const at::Tensor& rows, std::int64_t records, std::int
 
 Mechanism::Mechanism(const Plan& plan, const MechanismOptions& options) : options_(options) {
   const auto common = detail::CommonOptions::of(options);
+  detail::Communicator(common.world).stage_on(options.device);
   detail::Communicator(common.world).together("Mechanism()", [&] {
     detail::require(options.size >= 1, "size must be at least 1, got ", options.size);
     detail::require_positive("clip_norm", options.clip_norm);

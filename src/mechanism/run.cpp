@@ -28,6 +28,7 @@ Run::Run(const Plan& plan, const CommonOptions& common, const SumOptions& sum)
       sum_options_(sum.type),
       record_{.info = {plan, sum.purpose, sum.clipping, true, sum.independence}} {
   communicator_.together("starting the run", [&] {
+    communicator_.warn_of_backends(sum_options_.device());
     shares_.emplace(plan.sampling(), world_, common.shard, sum.physical_batch_size);
   });
 

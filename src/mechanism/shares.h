@@ -42,6 +42,10 @@ class Shares {
   Draw draw(const BatchSource& source, std::int64_t step) const;
   // None is empty, and each owns its memory.
   std::vector<at::Tensor> cut(std::span<const std::int64_t> indices) const;
+  // Whether a physical batch of this size is likely in every step.
+  bool size_recurs(std::int64_t size) const {
+    return sizes_are_public_ || size == physical_batch_size_;
+  }
 
   // Throws PrivacyError, naming each rank that is off, unless every tally matches its share.
   void enforce(const Draw& draw, const std::vector<Tally>& tallies) const;

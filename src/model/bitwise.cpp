@@ -15,7 +15,7 @@ bool same_bytes(const at::Tensor& first, const at::Tensor& second) {
 
 at::Tensor raw_bytes(const at::Tensor& tensor) {
   const at::Tensor dense = tensor.is_quantized() ? tensor.int_repr() : tensor.detach().to_dense();
-  return dense.contiguous().flatten().as_strided({dense.numel()}, {1}).view(at::kByte);
+  return dense.contiguous().as_strided({dense.numel()}, {1}).view(at::kByte);
 }
 
 void Comparisons::add(const std::string& name, const at::Tensor& first, const at::Tensor& second) {
@@ -24,7 +24,7 @@ void Comparisons::add(const std::string& name, const at::Tensor& first, const at
   if (alike && (first.numel() == 0 || first.is_meta())) {
     return;
   }
-  if (alike && !first.is_cpu()) {
+  if (alike && compat::is_treated_as_device(first.device())) {
     waiting_.push_back(name);
     flags_.push_back((raw_bytes(first) != raw_bytes(second)).any());
   } else if (!alike || !same_bytes(raw_bytes(first), raw_bytes(second))) {
@@ -33,10 +33,17 @@ void Comparisons::add(const std::string& name, const at::Tensor& first, const at
 }
 
 std::set<std::string> Comparisons::differing() {
-  const at::Tensor flags = flags_.empty() ? at::Tensor() : at::stack(flags_).cpu();
-  for (std::int64_t i = 0; i < std::ssize(waiting_); ++i) {
-    if (flags[i].item<bool>()) {
-      differing_.insert(waiting_[i]);
+  compat::HostTransfer transfer;
+  return differing(transfer);
+}
+
+std::set<std::string> Comparisons::differing(compat::HostTransfer& transfer) {
+  if (!flags_.empty()) {
+    const std::vector<double> flags = transfer.add(at::stack(flags_)).values();
+    for (std::size_t i = 0; i < flags.size(); ++i) {
+      if (flags[i] != 0) {
+        differing_.insert(waiting_[i]);
+      }
     }
   }
   return differing_;

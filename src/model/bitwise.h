@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "src/compat/device.h"
+
 namespace shoal::model {
 
 // A tensor's values as one row of bytes, whatever its type and layout.
@@ -17,6 +19,8 @@ class Comparisons {
   void add(const std::string& name, const at::Tensor& first, const at::Tensor& second);
   // The names of the pairs that differ.
   std::set<std::string> differing();
+  // The same, in one wait with all else that `transfer` carries.
+  std::set<std::string> differing(compat::HostTransfer& transfer);
 
  private:
   std::set<std::string> differing_;

@@ -100,7 +100,8 @@ void BufferCopies::update(const NamedTensors& buffers, Watches watches) {
   copies_ = std::move(copies);
 }
 
-Changes BufferCopies::undo_changes(const NamedTensors& buffers, Watches watches) {
+Changes BufferCopies::undo_changes(const NamedTensors& buffers, Watches watches,
+                                   compat::HostTransfer& transfer) {
   if (watches == Watches::verified) {
     drop_false_watches(buffers);
   }
@@ -113,7 +114,7 @@ Changes BufferCopies::undo_changes(const NamedTensors& buffers, Watches watches)
       comparisons.add(name, buffer, found->second.values);
     }
   }
-  const std::set<std::string> changed = comparisons.differing();
+  const std::set<std::string> changed = comparisons.differing(transfer);
   Changes changes;
   for (const auto& [name, buffer] : suspects) {
     Copy& copy = copies_.at(name);

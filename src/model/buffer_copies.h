@@ -5,6 +5,7 @@
 #include <string>
 
 #include "shoal/model.h"
+#include "src/compat/device.h"
 #include "src/compat/memory.h"
 #include "src/compat/write_watch.h"
 
@@ -26,7 +27,8 @@ class BufferCopies {
   // Takes `buffers` as they are now for the values to return to.
   void update(const NamedTensors& buffers, Watches watches);
   // Puts `buffers` back, and returns what had changed.
-  Changes undo_changes(const NamedTensors& buffers, Watches watches);
+  Changes undo_changes(const NamedTensors& buffers, Watches watches,
+                       compat::HostTransfer& transfer);
 
   // Takes this one as it is now for the value to return to.
   void adopt(const std::string& name, const at::Tensor& buffer);

@@ -45,7 +45,7 @@ CallEffects ModelState::end_call(bool keep_caches) {
     }
   }
 
-  effects.changes = buffers_.undo_changes(buffers, watches_);
+  effects.changes = buffers_.undo_changes(buffers, watches_, transfer_);
   changed_parameters_.merge(copies_.undo_changes(effects.changes));
   for (const NamedTensors* tensors : {&parameters_, &buffers}) {
     for (const auto& [name, tensor] : *tensors) {

@@ -43,6 +43,8 @@ class ModelState {
   // call.
   CallEffects end_call(bool keep_caches = false);
   void apply(const Changes& changes) const;
+  // What is added to this before end_call() shares that function's wait for the device.
+  compat::HostTransfer& transfer() { return transfer_; }
 
   bool is_own_memory(const at::Tensor& tensor) const;
   bool is_parameter(const std::string& name) const;
@@ -65,6 +67,7 @@ class ModelState {
   ParameterCopies copies_;
   BufferCopies buffers_;
   BufferCopies::Watches watches_ = BufferCopies::Watches::trusted;
+  compat::HostTransfer transfer_;
   bool in_call_ = false;
   std::set<std::string> changed_parameters_;
   std::set<std::string> new_buffers_;

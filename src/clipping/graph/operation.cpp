@@ -2,6 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include "src/clipping/backends/backend.h"
+#include "src/clipping/graph/view.h"
+
 namespace shoal::clipping {
 
 Axis Operation::axis() const {
@@ -69,9 +72,17 @@ void Operation::require_other_than(std::int64_t dim) const {
 }
 
 at::Tensor Operation::by_example(const at::Tensor& tensor, std::int64_t dim) const {
-  return tensor.unflatten(dim, {-1, examples, axis().run})
-      .movedim(dim + 1, 0)
-      .flatten(dim + 1, dim + 2);
+  const std::int64_t run = axis().run;
+  if (tensor.size(dim) != run * examples) {
+    return tensor.unflatten(dim, {-1, examples, run}).movedim(dim + 1, 0).flatten(dim + 1, dim + 2);
+  }
+  // The same in one call, where each example has one run.
+  Shape sizes(tensor.sizes());
+  Shape strides(tensor.strides());
+  sizes[dim] = run;
+  sizes.insert(sizes.begin(), examples);
+  strides.insert(strides.begin(), run * tensor.stride(dim));
+  return tensor.as_strided(sizes, strides);
 }
 
 at::Tensor Operation::fold(const at::Tensor& gradient, at::IntArrayRef shape) const {
@@ -85,14 +96,16 @@ at::Tensor Operation::fold(const at::Tensor& gradient, at::IntArrayRef shape) co
       summed.push_back(std::ssize(split));
       split.push_back(copies);
     }
-    split.push_back(kept);
+    if (kept != 1) {
+      split.push_back(kept);
+    }
   }
   Shape result{examples};
   result.append(shape.begin(), shape.end());
   if (summed.empty()) {
-    return rows.reshape(result);
+    return in_shape(rows, result);
   }
-  return rows.reshape(split).sum(summed, /*keepdim=*/false, wide_type(rows)).reshape(result);
+  return in_shape(in_shape(rows, split).sum(summed, /*keepdim=*/false, wide_type(rows)), result);
 }
 
 at::Tensor Operation::fold_to_channels(const at::Tensor& gradient) const {

@@ -86,9 +86,4 @@ inline std::int64_t wrap_dim(std::int64_t dim, std::int64_t rank) {
   return dim < 0 ? dim + rank : dim;
 }
 
-// The type for norms and sums: never below float32.
-inline at::ScalarType wide_type(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
-}
-
 }  // namespace shoal::clipping

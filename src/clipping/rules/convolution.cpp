@@ -12,7 +12,8 @@ Layouts convolution_layouts(const Operation& operation) {
   return {operation.along(0, 0)};
 }
 
-Terms convolution_gradients(const Operation& operation, const at::Tensor& gradient) {
+Terms convolution_gradients(const Operation& operation, const at::Tensor& gradient,
+                            const Backend& /*backend*/) {
   const auto saved = compat::saved_convolution(operation.node);
   const std::int64_t spatial = operation.rank() - 2;
   // One value may stand for all dimensions.

@@ -88,7 +88,8 @@ Terms looked_up_gradients(const Operation& operation, const at::Tensor& indices,
                       *operation.inputs[0], padding)};
 }
 
-Terms picked_gradients(const Operation& operation, const at::Tensor& gradient) {
+Terms picked_gradients(const Operation& operation, const at::Tensor& gradient,
+                       const Backend& /*backend*/) {
   const at::Tensor indices = picked_indices(operation)[0].to(gradient.device());
   return looked_up_gradients(operation, indices.remainder((*operation.inputs[0])[0]), gradient, -1);
 }
@@ -101,7 +102,8 @@ Layouts embedding_layout(const Operation& operation) {
   return {{Layout::shared}};
 }
 
-Terms embedding_gradients(const Operation& operation, const at::Tensor& gradient) {
+Terms embedding_gradients(const Operation& operation, const at::Tensor& gradient,
+                          const Backend& /*backend*/) {
   const auto saved = compat::saved_embedding(operation.node).value();
   return looked_up_gradients(operation, saved.indices.read(), gradient, saved.padding);
 }

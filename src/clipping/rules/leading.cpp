@@ -29,10 +29,10 @@ Layouts time_major_layout(const Operation& operation) {
 
 void add_leading_dimension_rules(RuleTable& table) {
   table.add({"ViewAsComplexBackward0"}, on_trailing(0));
-  table.add(
-      {"ReflectionPad1DBackward0", "ReplicationPad1DBackward0", "UpsampleLinear1DBackward0",
-       "UpsampleNearest1DBackward0", "UpsampleNearestExact1DBackward0", "ViewAsRealBackward0"},
-      on_trailing(1));
+  table.add({"ReflectionPad1DBackward0", "ReplicationPad1DBackward0", "UpsampleLinear1DBackward0",
+             "UpsampleNearest1DBackward0", "UpsampleNearestExact1DBackward0", "ViewAsRealBackward0",
+             "ThnnFusedGruCellBackward0", "ThnnFusedLstmCellBackward0"},
+            on_trailing(1));
   table.add(
       {"AdaptiveAvgPool2DBackward0", "AdaptiveMaxPool2DBackward0", "AvgPool2DBackward0",
        "FractionalMaxPool2DBackward0", "Im2ColBackward0", "MaxPool2DBackward0",
@@ -42,10 +42,11 @@ void add_leading_dimension_rules(RuleTable& table) {
        "UpsampleNearestExact2DBackward0"},
       on_trailing(2));
   table.add({"AdaptiveAvgPool3DBackward0", "AdaptiveMaxPool3DBackward0", "AvgPool3DBackward0",
-             "Col2ImBackward0", "GridSampler2DBackward0", "MaxPool3DWithIndicesBackward0",
-             "MaxUnpool3DBackward0", "PixelShuffleBackward0", "PixelUnshuffleBackward0",
-             "ReflectionPad3DBackward0", "ReplicationPad3DBackward0", "UpsampleNearest3DBackward0",
-             "UpsampleNearestExact3DBackward0", "UpsampleTrilinear3DBackward0"},
+             "Col2ImBackward0", "CudnnGridSamplerBackward0", "GridSampler2DBackward0",
+             "MaxPool3DWithIndicesBackward0", "MaxUnpool3DBackward0", "PixelShuffleBackward0",
+             "PixelUnshuffleBackward0", "ReflectionPad3DBackward0", "ReplicationPad3DBackward0",
+             "UpsampleNearest3DBackward0", "UpsampleNearestExact3DBackward0",
+             "UpsampleTrilinear3DBackward0"},
             on_trailing(3));
   table.add(
       {"ScaledDotProductCudnnAttentionBackward0", "ScaledDotProductEfficientAttentionBackward0",
@@ -54,7 +55,9 @@ void add_leading_dimension_rules(RuleTable& table) {
   table.add({"MultiMarginLossBackward0", "MultilabelMarginLossBackward0", "NllLoss2DBackward0",
              "NllLossBackward0"},
             {layout_beside_classes});
-  table.add({"CtcLossBackward0", "CtcLossBackward1"}, {time_major_layout});
+  table.add(
+      {"CtcLossBackward0", "CtcLossBackward1", "CudnnCtcLossBackward0", "CudnnCtcLossBackward1"},
+      {time_major_layout});
 }
 
 }  // namespace shoal::clipping

@@ -3,7 +3,6 @@
 
 #include <ATen/ATen.h>
 
-#include "src/clipping/backends/cpu/tensors.h"
 #include "src/clipping/rules/rule.h"
 #include "src/compat/saved_layers.h"
 
@@ -17,43 +16,25 @@ Layouts trailing_norm_layouts(const Operation& operation) {
   return {operation.along(0, dim)};
 }
 
-// One pass where LibTorch's operations take five.
-Terms fused_layer_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
-  const auto saved = compat::saved_layer_norm(operation.node);
-  const std::int64_t width = c10::multiply_integers(*operation.inputs[1]);
-  const auto by_example = [&](const at::Tensor& tensor, std::int64_t columns) {
-    return tensor.to(at::kFloat).contiguous().view({operation.examples, -1, columns});
-  };
-  const at::Tensor gradients = by_example(gradient, width);
-  const at::Tensor inputs = by_example(saved.input.read(), width);
-  const at::Tensor means = by_example(saved.mean.read(), 1);
-  const at::Tensor inverse_deviations = by_example(saved.inverse_deviation.read(), 1);
-  const at::Tensor scales = at::zeros({operation.examples, width}, at::kFloat);
-  const at::Tensor shifts = at::zeros_like(scales);
-  compat::in_parallel(operation.examples, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      add_layer_norm_gradients(rows_of(gradients, i), floats_of(inputs, i), floats_of(means, i),
-                               floats_of(inverse_deviations, i), floats_of(scales, i),
-                               floats_of(shifts, i));
-    }
-  });
-  return {nullptr, dense_term(scales.unflatten(1, *operation.inputs[1])),
-          dense_term(shifts.unflatten(1, *operation.inputs[1]))};
-}
-
-Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
-  const bool examples_lead = operation.inner * operation.examples == gradient.numel();
-  if (operation.needs(1) && examples_lead && gradient.is_cpu() &&
-      gradient.scalar_type() == at::kFloat) {
-    return fused_layer_norm_gradients(operation, gradient);
-  }
+Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradient,
+                           const Backend& backend) {
   const auto saved = compat::saved_layer_norm(operation.node);
   Terms terms(3);
   if (operation.needs(1)) {
+    const Shape& shape = *operation.inputs[1];
+    const at::Tensor input = saved.input.read();
     const at::Tensor mean = saved.mean.read().to(wide_type(gradient));
-    const at::Tensor scaled =
-        (saved.input.read() - mean).mul_(saved.inverse_deviation.read()).mul_(gradient);
-    terms[1] = dense_term(operation.fold(scaled, *operation.inputs[1]));
+    const at::Tensor inverse_deviation = saved.inverse_deviation.read();
+    const bool examples_lead = operation.inner * operation.examples == gradient.numel();
+    if (const auto fused = examples_lead
+                               ? backend.layer_norm_gradients(gradient, input, mean,
+                                                              inverse_deviation, operation.examples)
+                               : std::nullopt) {
+      return {nullptr, dense_term(fused->first.unflatten(1, shape)),
+              dense_term(fused->second.unflatten(1, shape))};
+    }
+    const at::Tensor scaled = (input - mean).mul_(inverse_deviation).mul_(gradient);
+    terms[1] = dense_term(operation.fold(scaled, shape));
   }
   if (operation.needs(2)) {
     terms[2] = dense_term(operation.fold(gradient, *operation.inputs[2]));
@@ -61,7 +42,8 @@ Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradien
   return terms;
 }
 
-Terms rms_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
+Terms rms_norm_gradients(const Operation& operation, const at::Tensor& gradient,
+                         const Backend& /*backend*/) {
   const auto saved = compat::saved_rms_norm(operation.node);
   Shape statistics = operation.output;
   std::fill(statistics.end() - saved.normalized_rank, statistics.end(), 1);
@@ -78,7 +60,8 @@ Layouts group_norm_layouts(const Operation& operation) {
 
 // Seen as one image with the channels of all, the batch gives LibTorch's own kernel a scale and a
 // shift for each image.
-Terms group_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
+Terms group_norm_gradients(const Operation& operation, const at::Tensor& gradient,
+                           const Backend& /*backend*/) {
   const auto saved = compat::saved_group_norm(operation.node);
   const auto type = wide_type(gradient);
   const std::int64_t images = operation.output[0];
@@ -110,7 +93,8 @@ Layouts batch_norm_layouts(const Operation& operation) {
   return {operation.along(0, dim)};
 }
 
-Terms frozen_batch_norm_gradients(const Operation& operation, const at::Tensor& gradient) {
+Terms frozen_batch_norm_gradients(const Operation& operation, const at::Tensor& gradient,
+                                  const Backend& /*backend*/) {
   const auto saved = compat::saved_batch_norm(operation.node);
   Terms terms(3);
   if (operation.needs(1)) {

@@ -39,7 +39,7 @@ Layouts product_layouts(const Operation& operation) {
 // The gradient of a shared operand: for each example, the sum over its rows of `first` x `second`.
 // Both are [rows, width], or [groups, rows, width] in a batched product.
 TermPtr outer_products(const Operation& operation, const at::Tensor& first,
-                       const at::Tensor& second) {
+                       const at::Tensor& second, const Backend& backend) {
   const std::int64_t dim = first.dim() - 2;
   const at::Tensor first_rows = operation.by_example(first, dim);
   const at::Tensor second_rows = operation.by_example(second, dim);
@@ -49,11 +49,12 @@ TermPtr outer_products(const Operation& operation, const at::Tensor& first,
   if (first.size(0) == 1) {
     return product_term(first_rows.squeeze(1), second_rows.squeeze(1));
   }
-  const auto type = wide_type(first);
+  const auto type = backend.products().gradient_type(first);
   return dense_term(at::matmul(first_rows.to(type).mT(), second_rows.to(type)));
 }
 
-Terms product_gradients(const Operation& operation, const at::Tensor& output_gradient) {
+Terms product_gradients(const Operation& operation, const at::Tensor& output_gradient,
+                        const Backend& backend) {
   const auto factors = compat::saved_product(operation.node);
   at::Tensor gradient = factors.scale.equal(1) ? output_gradient : output_gradient * factors.scale;
   if (gradient.dim() == 1) {
@@ -62,9 +63,9 @@ Terms product_gradients(const Operation& operation, const at::Tensor& output_gra
   Terms terms(operation.inputs.size());
   const std::size_t left = terms.size() - 2;
   if (holder_of(operation) == Holder::left && operation.needs(left + 1)) {
-    terms[left + 1] = outer_products(operation, factors.left.read(), gradient);
+    terms[left + 1] = outer_products(operation, factors.left.read(), gradient, backend);
   } else if (holder_of(operation) == Holder::right && operation.needs(left)) {
-    terms[left] = outer_products(operation, gradient.mT(), factors.right.read().mT());
+    terms[left] = outer_products(operation, gradient.mT(), factors.right.read().mT(), backend);
   }
   return terms;
 }

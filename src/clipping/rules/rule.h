@@ -17,7 +17,7 @@ struct Rule {
   std::function<Layouts(const Operation&)> layouts;
   // Given the output's gradient, each example's gradient of every shared input that needs one, at
   // that input's position. Without it, a shared input is unsupported.
-  std::function<Terms(const Operation&, const at::Tensor& gradient)> gradients;
+  std::function<Terms(const Operation&, const at::Tensor& gradient, const Backend&)> gradients;
   bool from_user = false;
 };
 

@@ -57,7 +57,8 @@ void shoal::register_rule(const std::string& node_name, ClippingRule rule) {
   clipping::Rule converted{
       [kept](const Operation& operation) { return clipping::user_layouts(*kept, operation); }};
   if (kept->row_gradients) {
-    converted.gradients = [kept](const Operation& operation, const at::Tensor& gradient) {
+    converted.gradients = [kept](const Operation& operation, const at::Tensor& gradient,
+                                 const clipping::Backend& /*backend*/) {
       return clipping::user_gradients(*kept, operation, gradient);
     };
   }

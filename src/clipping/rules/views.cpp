@@ -30,7 +30,8 @@ Layouts repeated_layout(const Operation& operation) {
   return {operation.along(0, {.dim = dim, .run = axis.run})};
 }
 
-Terms repeated_gradients(const Operation& operation, const at::Tensor& gradient) {
+Terms repeated_gradients(const Operation& operation, const at::Tensor& gradient,
+                         const Backend& /*backend*/) {
   return {dense_term(operation.fold(gradient, *operation.inputs[0]))};
 }
 

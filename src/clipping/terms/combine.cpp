@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "src/clipping/graph/operation.h"
 #include "src/clipping/terms/lookup.h"
 #include "src/clipping/terms/product.h"
+#include "src/clipping/terms/tied.h"
 
 namespace shoal::clipping {
 namespace {
@@ -14,38 +14,48 @@ namespace {
 // Overlapping uses are summed for all examples at once up to this many values.
 constexpr std::int64_t kMostSummedValues = std::int64_t{1} << 25;
 
-// Any overlapping uses, formed again for each example whenever they are needed.
-class SumTerm : public Term {
+// Any overlapping uses. Where they are large, they are formed again for each example whenever they
+// are needed.
+class SumTerm final : public Term {
  public:
   SumTerm(std::vector<Use> uses, const at::Tensor& parameter, std::int64_t examples)
       : uses_(std::move(uses)),
         shape_(parameter.sizes()),
-        options_(parameter.options().dtype(wide_type(parameter)).requires_grad(false)),
+        device_(parameter.device()),
+        type_(wide_type(parameter)),
         examples_(examples) {}
 
   Shape shape() const override { return shape_; }
 
-  at::Tensor dense(std::int64_t first, std::int64_t count, at::ScalarType type) const override {
+  at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
+                   at::ScalarType type) const override {
     Shape shape = shape_;
     shape.insert(shape.begin(), count);
-    const at::Tensor sums = at::zeros(shape, options_.dtype(type));
+    const at::Tensor sums = at::zeros(shape, at::device(device_).dtype(type));
     for (const Use& use : uses_) {
-      use.view.of_each(sums).add_(use.term->dense(first, count, type));
+      use.view.of_each(sums).add_(use.term->dense(backend, first, count, type));
     }
     return sums;
   }
 
-  SquaredNorms squared_norms() const override {
-    Tensors norms;
-    for (std::int64_t i = 0; i < examples_; ++i) {
-      norms.push_back(squared_row_norms(example(i)));
-    }
-    return {at::cat(norms)};
+  TermPtr settle(const Backend& backend) override {
+    const bool is_small = examples_ * c10::multiply_integers(shape_) <= kMostSummedValues;
+    return is_small ? dense_term(dense(backend, 0, examples_, type_)) : nullptr;
   }
 
-  void add_weighted(const at::Tensor& target, const at::Tensor& weights) const override {
+  void add_squared_norms(NormTally& tally) override {
+    const Backend& backend = tally.backend();
+    Tensors squares;
     for (std::int64_t i = 0; i < examples_; ++i) {
-      target.addcmul_(example(i)[0], weights[i]);
+      squares.push_back(backend.squared_row_norms(dense(backend, i, 1, type_)));
+    }
+    tally.add_rows(at::cat(squares).sqrt_());
+  }
+
+  void add_weighted(const Backend& backend, const at::Tensor& target,
+                    const Weights* weights) const override {
+    for (std::int64_t i = 0; i < examples_; ++i) {
+      target.addcmul_(dense(backend, i, 1, type_)[0], weights->values()[i]);
     }
   }
 
@@ -55,44 +65,12 @@ class SumTerm : public Term {
     }
   }
 
-  bool prefers_dense() const override {
-    return examples_ * c10::multiply_integers(shape_) <= kMostSummedValues;
-  }
-
- protected:
-  const std::vector<Use>& uses() const { return uses_; }
-
  private:
-  at::Tensor example(std::int64_t i) const { return dense(i, 1, options_.dtype().toScalarType()); }
-
   std::vector<Use> uses_;
   Shape shape_;
-  at::TensorOptions options_;
+  at::Device device_;
+  at::ScalarType type_;
   std::int64_t examples_;
-};
-
-// A lookup and then a product with the same table, as in a language model with a tied head.
-class TiedTerm final : public SumTerm {
- public:
-  using SumTerm::SumTerm;
-
-  SquaredNorms squared_norms() const override {
-    const auto& lookup = dynamic_cast<const LookupTerm&>(*uses()[0].term);
-    const auto& product = dynamic_cast<const ProductTerm&>(*uses()[1].term);
-    const SquaredNorms cross = lookup.inner_products(product);
-    SquaredNorms norms{2 * cross.value, 2 * cross.error};
-    norms.add(lookup.squared_norms());
-    norms.add(product.squared_norms());
-    return norms;
-  }
-
-  void add_weighted(const at::Tensor& target, const at::Tensor& weights) const override {
-    for (const Use& use : uses()) {
-      use.term->add_weighted(use.view.of(target), weights);
-    }
-  }
-
-  bool prefers_dense() const override { return false; }
 };
 
 template <typename Kind>
@@ -147,23 +125,33 @@ bool any_overlap(const std::vector<Use>& uses) {
 }
 
 Use summed(std::vector<Use> uses, const at::Tensor& parameter, std::int64_t examples) {
-  const View whole = View::whole(parameter.sizes());
   if (uses.size() == 2 && uses[0].view == uses[1].view) {
     if (term_as<LookupTerm>(uses[1]) != nullptr) {
       std::swap(uses[0], uses[1]);
     }
-    if (term_as<LookupTerm>(uses[0]) != nullptr && term_as<ProductTerm>(uses[1]) != nullptr &&
-        !uses[1].term->prefers_dense()) {
-      return {whole, std::make_shared<TiedTerm>(std::move(uses), parameter, examples)};
+    const auto lookup = std::dynamic_pointer_cast<LookupTerm>(uses[0].term);
+    if (lookup && term_as<ProductTerm>(uses[1]) != nullptr) {
+      return {uses[0].view, tied_term(lookup, uses[1].term)};
     }
   }
-  return {whole, std::make_shared<SumTerm>(std::move(uses), parameter, examples)};
+  return {View::whole(parameter.sizes()),
+          std::make_shared<SumTerm>(std::move(uses), parameter, examples)};
+}
+
+Use settled(Use use, const at::Tensor& parameter, std::int64_t examples, const Backend& backend) {
+  while (TermPtr cheaper = use.term->settle(backend)) {
+    if (!use.view.reshaped(cheaper->shape())) {
+      cheaper = dense_term(use.term->dense(backend, 0, examples, wide_type(parameter)));
+    }
+    use = aligned({use.view, std::move(cheaper)});
+  }
+  return use;
 }
 
 }  // namespace
 
 std::vector<Use> combine_uses(std::vector<Use> uses, const at::Tensor& parameter,
-                              std::int64_t examples) {
+                              std::int64_t examples, const Backend& backend) {
   for (Use& use : uses) {
     use = aligned(use);
   }
@@ -179,9 +167,7 @@ std::vector<Use> combine_uses(std::vector<Use> uses, const at::Tensor& parameter
     uses = {summed(std::move(uses), parameter, examples)};
   }
   for (Use& use : uses) {
-    if (use.term->prefers_dense()) {
-      use.term = dense_term(use.term->dense(0, examples, wide_type(parameter)));
-    }
+    use = settled(std::move(use), parameter, examples, backend);
   }
   return uses;
 }

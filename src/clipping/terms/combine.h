@@ -16,6 +16,6 @@ struct Use {
 // The same gradients as uses that do not overlap, so that their squared norms add up, each in its
 // cheapest form, and with a view of its term's shape.
 std::vector<Use> combine_uses(std::vector<Use> uses, const at::Tensor& parameter,
-                              std::int64_t examples);
+                              std::int64_t examples, const Backend& backend);
 
 }  // namespace shoal::clipping

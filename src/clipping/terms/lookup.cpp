@@ -2,9 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include "src/clipping/graph/operation.h"
-#include "src/clipping/terms/gram.h"
-
 namespace shoal::clipping {
 namespace {
 
@@ -39,26 +36,21 @@ LookupTerm::LookupTerm(const at::Tensor& indices, const at::Tensor& rows, Shape 
   }
 }
 
-at::Tensor LookupTerm::dense(std::int64_t first, std::int64_t count, at::ScalarType type) const {
+at::Tensor LookupTerm::dense(const Backend& /*backend*/, std::int64_t first, std::int64_t count,
+                             at::ScalarType type) const {
   return sum_rows_at(indices_.narrow(0, first, count), rows_.narrow(0, first, count).to(type),
                      table_[0]);
 }
 
-void LookupTerm::add_weighted(const at::Tensor& target, const at::Tensor& weights) const {
-  const at::Tensor scaled = rows_.to(target.scalar_type()) * per_example(weights, rows_);
+void LookupTerm::add_weighted(const Backend& /*backend*/, const at::Tensor& target,
+                              const Weights* weights) const {
+  const at::Tensor rows = rows_.to(target.scalar_type());
+  const at::Tensor scaled = weights == nullptr ? rows : rows * per_example(weights->values(), rows);
   target.index_add_(0, indices_.flatten(), scaled.flatten(0, 1));
 }
 
 void LookupTerm::erase(const at::Tensor& examples) {
   rows_.index_fill_(0, examples, 0);
-}
-
-SquaredNorms LookupTerm::inner_products(const ProductTerm& other) const {
-  const at::Tensor& first = other.first();
-  const auto type = rows_.scalar_type();
-  const at::Tensor at_indices =
-      first.gather(2, indices_.unsqueeze(1).expand({-1, first.size(1), -1})).to(type);
-  return sum_of_products(at_indices, at::bmm(other.second().to(type), rows_.mT()), type);
 }
 
 TermPtr lookup_term(const at::Tensor& indices, const at::Tensor& rows, const Shape& table,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "src/clipping/terms/product.h"
 #include "src/clipping/terms/term.h"
 
 namespace shoal::clipping {
@@ -12,16 +11,17 @@ class LookupTerm final : public Term {
   LookupTerm(const at::Tensor& indices, const at::Tensor& rows, Shape table, std::int64_t padding);
 
   Shape shape() const override { return table_; }
-  at::Tensor dense(std::int64_t first, std::int64_t count, at::ScalarType type) const override;
-  SquaredNorms squared_norms() const override { return {squared_row_norms(rows_)}; }
-  void add_weighted(const at::Tensor& target, const at::Tensor& weights) const override;
+  at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
+                   at::ScalarType type) const override;
+  void add_squared_norms(NormTally& tally) override { tally.add_rows(rows_); }
+  void add_weighted(const Backend& backend, const at::Tensor& target,
+                    const Weights* weights) const override;
   void erase(const at::Tensor& examples) override;
-
-  // For each example, the inner product with another gradient of the same table.
-  SquaredNorms inner_products(const ProductTerm& other) const;
 
   const at::Tensor& indices() const { return indices_; }
   const at::Tensor& rows() const { return rows_; }
+  // With the same rows, rounded or scaled.
+  void replace_rows(at::Tensor rows) { rows_ = std::move(rows); }
 
  private:
   Shape table_;

@@ -3,22 +3,11 @@
 #include <memory>
 #include <vector>
 
+#include "src/clipping/backends/backend.h"
+#include "src/clipping/terms/norm_tally.h"
 #include "src/clipping/types.h"
 
 namespace shoal::clipping {
-
-// For each example, in double.
-struct SquaredNorms {
-  at::Tensor value;
-  // How far rounding may have moved `value`. Undefined where it comes from the very numbers that
-  // are added to the sum.
-  at::Tensor error;
-
-  void add(const SquaredNorms& other);
-};
-
-// Of each row of a tensor of any rank, to a few parts in ten million, however long the rows are.
-at::Tensor squared_row_norms(const at::Tensor& rows);
 
 class Term;
 using TermPtr = std::shared_ptr<Term>;
@@ -32,15 +21,44 @@ class Term {
   // Of one example's gradient.
   virtual Shape shape() const = 0;
   // [count, *shape]: the gradients themselves, computed in `type`. Do not write to it.
-  virtual at::Tensor dense(std::int64_t first, std::int64_t count, at::ScalarType type) const = 0;
-  virtual SquaredNorms squared_norms() const = 0;
-  // Adds the sum of weights[i] * gradient i. `weights` has the target's type and device.
-  virtual void add_weighted(const at::Tensor& target, const at::Tensor& weights) const = 0;
+  virtual at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
+                           at::ScalarType type) const = 0;
+  // The same gradients in a form that is cheaper on this back end, perhaps with their dimensions
+  // flattened. Or null, and then this term is ready for the calls below.
+  virtual TermPtr settle(const Backend& /*backend*/) { return nullptr; }
+
+  virtual void add_squared_norms(NormTally& tally) = 0;
+  // Adds the sum of weights[i] * gradient i, or without weights that of the gradients.
+  virtual void add_weighted(const Backend& backend, const at::Tensor& target,
+                            const Weights* weights) const = 0;
   // Makes these examples' gradients zero. A weight of zero would not do for NaN.
   virtual void erase(const at::Tensor& examples) = 0;
 
-  // Whether the norms and the sum are cheaper from dense(). If so, they are not asked of this term.
-  virtual bool prefers_dense() const { return false; }
+  // Whether weights would be rounded into an operand of a few bits. Such a term is scaled, measured
+  // again and then added without weights, so that the bound holds for what is really added.
+  virtual bool is_coarse(const Backend& /*backend*/) const { return false; }
+  virtual void scale(const Backend& /*backend*/, const at::Tensor& /*weights*/) {
+    TORCH_INTERNAL_ASSERT(false, "only a coarse term is scaled");
+  }
+};
+
+// See dense_term.
+class DenseTerm final : public Term {
+ public:
+  explicit DenseTerm(at::Tensor gradients) : gradients_(std::move(gradients)) {}
+
+  Shape shape() const override { return Shape(gradients_.sizes().slice(1)); }
+  at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
+                   at::ScalarType type) const override;
+  void add_squared_norms(NormTally& tally) override { tally.add_rows(gradients_); }
+  void add_weighted(const Backend& backend, const at::Tensor& target,
+                    const Weights* weights) const override;
+  void erase(const at::Tensor& examples) override;
+
+  const at::Tensor& gradients() const { return gradients_; }
+
+ private:
+  at::Tensor gradients_;
 };
 
 // `gradients` is [B, *shape].
@@ -51,8 +69,5 @@ TermPtr product_term(const at::Tensor& first, const at::Tensor& second);
 // There may be any number of token dimensions.
 TermPtr lookup_term(const at::Tensor& indices, const at::Tensor& rows, const Shape& table,
                     std::int64_t padding);
-
-// `weights`, shaped to scale the examples of `tensor`.
-at::Tensor per_example(const at::Tensor& weights, const at::Tensor& tensor);
 
 }  // namespace shoal::clipping

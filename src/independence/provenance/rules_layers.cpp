@@ -12,10 +12,11 @@ namespace shoal::provenance {
 namespace {
 
 // The arguments that have the batch's dimensions. Any other, such as a weight, serves all rows.
-constexpr std::array<std::string_view, 19> kBatchedArguments{
-    "self",      "input",     "src",       "A",      "query", "key",     "value",
-    "attn_mask", "attn_bias", "mask",      "target", "grid",  "indices", "grad_output",
-    "grad_out",  "out",       "logsumexp", "mean",   "rstd"};
+constexpr std::array<std::string_view, 23> kBatchedArguments{
+    "self",    "input",       "src",          "A",    "query",     "key",
+    "value",   "attn_mask",   "attn_bias",    "mask", "target",    "grid",
+    "indices", "grad_output", "grad_out",     "out",  "logsumexp", "mean",
+    "rstd",    "input_gates", "hidden_gates", "hx",   "cx"};
 
 // For an operator that keeps `kept` leading dimensions.
 Tags by_leading_dims(const Operands& operands, std::int64_t kept) {
@@ -156,7 +157,7 @@ Tags recurrent(const Operands& operands) {
   Tags tags = Tags().with_rank(1);
   for (const Input& input : operands.inputs) {
     tags = joined(tags,
-                  input.name == "params"
+                  input.name == "params" || input.tags.rank() != 3
                       ? input.tags.joined(operands.join)
                       : per_index(input.tags, input.name == "input" ? batch_dim : 1, operands.join),
                   operands.join);
@@ -192,7 +193,8 @@ void add_layer_rules(RuleTable& table) {
   table.add({"cholesky_solve"}, solving_for("self"));
   table.add({"one_hot"}, {one_hot});
   table.add({"lstm", "gru", "rnn_tanh", "rnn_relu"}, {recurrent});
-  table.add({"ctc_loss"}, {connectionist_loss});
+  table.add({"_cudnn_rnn"}, {recurrent});
+  table.add({"ctc_loss", "_cudnn_ctc_loss"}, {connectionist_loss});
   table.add({"native_layer_norm", "native_layer_norm_backward", "_fused_rms_norm"},
             {layer_normalized});
   table.add({"native_batch_norm", "native_batch_norm_backward", "cudnn_batch_norm",
@@ -206,7 +208,7 @@ void add_layer_rules(RuleTable& table) {
   table.add({
       "convolution", "_convolution", "convolution_backward", "native_group_norm",
       "native_group_norm_backward", "grid_sampler_2d", "grid_sampler_3d", "cudnn_grid_sampler",
-      "channel_shuffle", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"},
+      "channel_shuffle", "_thnn_fused_lstm_cell", "_thnn_fused_gru_cell", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"},
       keeping_first(1));
   table.add({
       "_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention",

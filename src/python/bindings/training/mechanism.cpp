@@ -1,6 +1,7 @@
 #include "shoal/mechanism.h"
 
 #include "shoal/batch_memory_manager.h"
+#include "src/mechanism/gpu/kernel_compiler.h"
 #include "src/python/bindings/training/bindings.h"
 
 namespace shoal::python {
@@ -86,6 +87,14 @@ void bind_batch_memory_manager(py::module_& module) {
 }  // namespace
 
 void bind_mechanism(py::module_& module) {
+  module.def(
+      "compile_noise_kernel",
+      [](int architecture, const std::optional<std::string>& nvrtc) {
+        return py::bytes(detail::compile_noise_kernel(nvrtc ? *nvrtc : detail::nvrtc_of_libtorch(),
+                                                      architecture));
+      },
+      py::arg("architecture"), py::arg("nvrtc") = py::none(),
+      "For tests: the GPU's noise kernel as machine code, by default from torch's own NVRTC.");
   bind_batch_memory_manager(module);
 
   py::class_<Mechanism>(module, "Mechanism", kMechanismDoc,

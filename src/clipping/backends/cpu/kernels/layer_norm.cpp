@@ -1,4 +1,4 @@
-#include "src/clipping/backends/cpu/kernels.h"
+#include "src/clipping/backends/cpu/kernels/kernels.h"
 
 namespace shoal::clipping {
 

@@ -1,4 +1,4 @@
-#include "src/clipping/terms/gather.h"
+#include "src/clipping/backends/cpu/gather.h"
 
 #include <ATen/ATen.h>
 
@@ -53,8 +53,8 @@ void copy_pieces(const at::Tensor& view, const ByteOffsets& outer, const ByteOff
 
 }  // namespace
 
-at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims, bool by_columns) {
-  if (!view.is_cpu() || (view.is_contiguous() && !by_columns)) {
+at::Tensor gather_on_cpu(const at::Tensor& view, std::int64_t row_dims, bool by_columns) {
+  if (view.is_contiguous() && !by_columns) {
     return view.flatten(1, row_dims).flatten(2);
   }
   ByteOffsets outer = offsets_of(view, 1, row_dims + 1);

@@ -2,7 +2,7 @@
 #include <array>
 #include <numeric>
 
-#include "src/clipping/backends/cpu/kernels.h"
+#include "src/clipping/backends/cpu/kernels/kernels.h"
 
 namespace shoal::clipping {
 namespace {

@@ -1,10 +1,10 @@
-#include "src/clipping/backends/cpu/kernels.h"
+#include "src/clipping/backends/cpu/kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/vectors.cpp"
+#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/kernels/vectors.cpp"
 #include <hwy/foreach_target.h>
 
-#include "src/clipping/backends/cpu/vectors.h"
+#include "src/clipping/backends/cpu/kernels/vectors.h"
 
 namespace shoal::clipping::HWY_NAMESPACE {
 namespace {

@@ -1,21 +1,21 @@
 #include <algorithm>
 #include <array>
 
-#include "src/clipping/backends/cpu/kernels.h"
+#include "src/clipping/backends/cpu/kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/gram.cpp"
+#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/kernels/gram.cpp"
 #include <hwy/foreach_target.h>
 
-#include "src/clipping/backends/cpu/vectors.h"
+#include "src/clipping/backends/cpu/kernels/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::clipping::HWY_NAMESPACE {
 namespace {
 
-// The rounding error grows with the products that one lane sums. The margin that terms/gram.cpp
-// allows for it holds for all targets, so a narrow vector takes fewer columns.
-constexpr std::int64_t kProductsInLane = 128;
+// The rounding error grows with the products that one lane sums. kGramRoundings holds for all
+// targets, so a narrow vector takes fewer columns.
+constexpr std::int64_t kProductsInLane = 64;
 constexpr std::int64_t kColumnsAtOnce = std::min<std::int64_t>(kProductsInLane * kLanes, 1024);
 
 // A tile's sums, a vector from each of its kWidth rows and one more fill the registers. On Arm, GCC
@@ -84,7 +84,7 @@ HWY_INLINE void add_tile(const FloatRows& rows, std::int64_t top, std::int64_t l
   }
   for (int i = 0; i < kHeight && top + i < rows.count; ++i) {
     for (int j = 0; j < kWidth && left + j <= top + i; ++j) {
-      float total = totals[i][j];
+      double total = totals[i][j];
       for (std::int64_t rest = column; rest < end; ++rest) {
         total += lines[i][rest] * lines[kHeight + j][rest];
       }

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <array>
 
-#include "src/clipping/backends/cpu/kernels.h"
+#include "src/clipping/backends/cpu/kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/small_product.cpp"
+#define HWY_TARGET_INCLUDE "src/clipping/backends/cpu/kernels/small_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "src/clipping/backends/cpu/vectors.h"
+#include "src/clipping/backends/cpu/kernels/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::clipping::HWY_NAMESPACE {

@@ -1,0 +1,122 @@
+#pragma once
+
+// The arithmetic of clipping. The terms say what to compute, and a back end says how.
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+namespace shoal::clipping {
+
+// The type for norms and sums: never below float32.
+inline at::ScalarType wide_type(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+// `weights`, shaped to scale the examples of `tensor`.
+at::Tensor per_example(const at::Tensor& weights, const at::Tensor& tensor);
+
+// The most that one rounding to float32 changes a number, relatively.
+inline constexpr double kFloatRounding = 0x1p-24;
+// The same for a result of Backend::squared_row_norms.
+inline constexpr double kRowNormError = 16 * kFloatRounding;
+
+struct InnerProducts {
+  // [B, T, S], in at least float32.
+  at::Tensor values;
+  // The most that rounding may have moved one, over the sum of its terms' sizes.
+  double error = 0;
+};
+
+// One number for each example, in the sum's type and on its device.
+class Weights {
+ public:
+  explicit Weights(at::Tensor values) : values_(std::move(values)) {}
+
+  const at::Tensor& values() const { return values_; }
+  // [3, B] in bf16. Each column adds up to its weight.
+  const at::Tensor& in_bfloat16_parts() const;
+
+ private:
+  at::Tensor values_;
+  mutable at::Tensor parts_;
+};
+
+// What a back end's matrix products do with their operands.
+struct Products {
+  // They take bf16, and give float32.
+  bool take_bfloat16 = false;
+  // They may round float32 to TF32.
+  bool round_float32 = false;
+
+  // Whether an operand of this type has fewer bits than float32, so that scaling it moves its norm.
+  bool are_coarse_for(at::ScalarType type) const {
+    return (type == at::kBFloat16 && take_bfloat16) || (type != at::kDouble && round_float32);
+  }
+  // `factor`, without the bits that a product may drop. So every product reads the same numbers.
+  at::Tensor operand(const at::Tensor& factor) const;
+  // The type in which to form gradients whose norms are taken afterwards.
+  at::ScalarType gradient_type(const at::Tensor& factor) const {
+    return factor.scalar_type() == at::kBFloat16 && take_bfloat16 ? at::kBFloat16
+                                                                  : wide_type(factor);
+  }
+};
+
+class Backend {
+ public:
+  struct Traits {
+    Products products;
+    // Small pieces of work share a launch, up to this many values.
+    std::int64_t values_in_launch = 0;
+    // It has kernels that suit patches, and its convolutions round no more than its products.
+    bool convolves = false;
+  };
+  using VisitChunk = c10::function_ref<void(std::int64_t first, std::int64_t count)>;
+
+  explicit Backend(Traits traits) : traits_(traits) {}
+  virtual ~Backend() = default;
+
+  const Traits& traits() const { return traits_; }
+  const Products& products() const { return traits_.products; }
+
+  // [B] in double, of [B, ...]. The error does not grow with the rows' length.
+  virtual at::Tensor squared_row_norms(const at::Tensor& rows) const = 0;
+  // Of the rows of the operands [B, T, width] and [B, S, width], which may be one tensor.
+  virtual InnerProducts inner_products(const at::Tensor& first, const at::Tensor& second) const = 0;
+  // [3, N] in double, of two [N, T, S]: the sum of the elementwise products, the sum of their
+  // sizes, and the largest sizes in the two added up.
+  virtual at::Tensor sums_of_products(const at::Tensor& first, const at::Tensor& second) const = 0;
+
+  // The operand [B, ...] with each example multiplied by its weight, as an operand.
+  virtual at::Tensor scaled(const at::Tensor& operand, const at::Tensor& weights) const = 0;
+  // target += first^T @ second, of the operands [K, m] and [K, n].
+  virtual void add_product(const at::Tensor& target, const at::Tensor& first,
+                           const at::Tensor& second) const = 0;
+  // [N], of [B, N], with no more rounding than the weights' type has.
+  virtual at::Tensor weighted_sum(const at::Tensor& rows, const Weights& weights) const = 0;
+
+  // Each example's gradients [B, width] of a layer norm's scale and shift, if there is a kernel for
+  // that. The first two arguments are [B * T, width] in any shape, and the others [B * T].
+  virtual std::optional<std::pair<at::Tensor, at::Tensor>> layer_norm_gradients(
+      const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
+      const at::Tensor& inverse_deviations, std::int64_t examples) const = 0;
+
+  // [N, rows, columns]: a copy of `view`, which is [N, ...], with its `row_dims` dimensions after
+  // the first as the rows, and the rest as the columns.
+  virtual at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims) const = 0;
+  // Writes left[i] @ right[i]^T to the contiguous `target`. `right` is the gathered matrices, each
+  // cut into as many groups of rows as makes one for each of `left`.
+  virtual void write_gathered_products(const at::Tensor& left, const at::Tensor& view,
+                                       std::int64_t row_dims, const at::Tensor& target) const = 0;
+  // Visits `count` examples in chunks, perhaps on several threads. Each needs this many values of
+  // memory while it is visited.
+  virtual void in_chunks(std::int64_t count, std::int64_t values_each, VisitChunk visit) const = 0;
+
+ private:
+  Traits traits_;
+};
+
+}  // namespace shoal::clipping
