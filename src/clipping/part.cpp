@@ -63,7 +63,7 @@ std::vector<Part> bundled(const std::vector<Part>& parts, const Backend& backend
       finish(part.group, std::exchange(bundle, {}));
     }
     const std::int64_t length = gradients.numel() / gradients.size(0);
-    bundle.rows.push_back(in_shape(gradients, {gradients.size(0), length}));
+    bundle.rows.push_back(light_reshape(gradients, {gradients.size(0), length}));
     bundle.places.push_back(part.places[0].reshaped({length}).value());
     bundle.values += gradients.numel();
   }

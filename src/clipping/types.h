@@ -1,14 +1,18 @@
 #pragma once
 
-// Types from the layers below that clipping uses throughout.
+// Names from the layers below that clipping uses throughout.
 
 #include "src/compat/autograd.h"
 #include "src/compat/graph.h"
+#include "src/compat/light_views.h"
 #include "src/model/parameters.h"
 
 namespace shoal::clipping {
 
 using compat::Edge;
+using compat::light_reshape;
+using compat::light_transpose;
+using compat::light_view;
 using compat::Node;
 using compat::Shape;
 using compat::Tensors;

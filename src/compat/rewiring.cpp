@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/functions/tensor.h>
 
 #include "src/compat/autograd_engine.h"
+#include "src/compat/light_views.h"
 
 namespace shoal::compat {
 namespace {
@@ -97,7 +98,12 @@ void Rewiring::sever(Node node, std::size_t input) {
 
 void Rewiring::divert(Node node, std::size_t input, at::IntArrayRef shape, Receiver receiver) {
   const NodeOwner sink = make_node<SinkNode>(std::move(receiver));
-  sink->add_input_metadata(at::empty({}, node.output(0).options()).expand(shape));
+  const at::TensorOptions options = node.output(0).options();
+  if (!blank_.defined() || blank_.dtype() != options.dtype() ||
+      blank_.device() != options.device()) {
+    blank_ = at::empty({}, options);
+  }
+  sink->add_input_metadata(light_view(blank_, shape, Shape(shape.size(), 0)));
   redirect(node, input, Node(sink.get()));
 }
 

@@ -39,6 +39,8 @@ class Rewiring {
   void redirect(Node node, std::size_t input, Node target);
 
   std::vector<std::function<void()>> undo_;
+  // Tells a receiver's node the type and the device of its gradient.
+  at::Tensor blank_;
 };
 
 }  // namespace shoal::compat

@@ -3,6 +3,8 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "src/compat/generated_nodes.h"
+#include "src/compat/light_views.h"
+#include "src/compat/memory.h"
 
 namespace shoal::compat {
 namespace {
@@ -23,7 +25,9 @@ at::Tensor SavedTensor::read() const {
   if (!value.defined()) {
     return value;
   }
-  value = value.detach().resolve_neg();
+  value = (is_plainly_strided(value) ? light_view(value, value.sizes(), value.strides())
+                                     : value.detach())
+              .resolve_neg();
   if (variable_->has_hooks()) {
     *variable_ = torch::autograd::SavedVariable(value, /*is_output=*/false);
   }

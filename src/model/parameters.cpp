@@ -1,12 +1,14 @@
 #include "src/model/parameters.h"
 
 #include <ATen/ATen.h>
+#include <c10/util/strides.h>
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
+#include "src/compat/light_views.h"
 #include "src/compat/tensors.h"
 #include "src/model/outside_updates.h"
 
@@ -100,14 +102,25 @@ void Parameters::note_what_the_calls_froze() {
 }
 
 void Parameters::assign_gradients(const at::Tensor& noisy_mean) const {
-  for (const Slot& slot : slots_) {
-    const at::Tensor& parameter = slot.parameter;
-    // Detached, because zero_grad() detaches a gradient in place, which a view does not allow.
-    const at::Tensor view = compat::values_of(slot.view_of(noisy_mean));
-    const bool fits = parameter.is_contiguous() && parameter.dtype() == view.dtype() &&
-                      parameter.device() == view.device();
-    parameter.mutable_grad() = fits ? view : at::empty_like(parameter).copy_(view);
-    mark_as_released(parameter.grad());
+  // Neighbours of one type share one conversion.
+  for (auto first = slots_.begin(); first != slots_.end();) {
+    const at::TensorOptions type = first->parameter.options().requires_grad(false);
+    const auto last = std::find_if(first, slots_.end(), [&](const Slot& slot) {
+      return slot.parameter.dtype() != type.dtype() || slot.parameter.device() != type.device();
+    });
+    const std::int64_t start = first->offset;
+    const at::Tensor values =
+        noisy_mean.slice(0, start, last == slots_.end() ? size() : last->offset).to(type);
+    for (; first != last; ++first) {
+      const at::Tensor& parameter = first->parameter;
+      // No view that autograd knows of, because zero_grad() detaches a gradient in place.
+      const at::Tensor view =
+          compat::light_view(values, parameter.sizes(), c10::contiguous_strides(parameter.sizes()),
+                             first->offset - start);
+      parameter.mutable_grad() =
+          parameter.is_contiguous() ? view : at::empty_like(parameter).copy_(view);
+      mark_as_released(parameter.grad());
+    }
   }
 }
 

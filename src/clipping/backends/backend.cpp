@@ -8,8 +8,8 @@ namespace shoal::clipping {
 
 at::Tensor per_example(const at::Tensor& weights, const at::Tensor& tensor) {
   Shape shape(tensor.dim(), 1);
-  shape[0] = -1;
-  return weights.view(shape);
+  shape[0] = weights.numel();
+  return light_reshape(weights, shape);
 }
 
 const at::Tensor& Weights::in_bfloat16_parts() const {

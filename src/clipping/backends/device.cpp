@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "src/clipping/types.h"
+
 namespace shoal::clipping {
 namespace {
 
@@ -75,8 +77,9 @@ at::Tensor DeviceBackend::squared_row_norms(const at::Tensor& rows) const {
   const std::int64_t count = rows.size(0);
   const std::int64_t length = rows.numel() / count;
   const auto of_blocks = [&](const at::Tensor& values, std::int64_t block) {
-    return at::linalg_vector_norm(values.reshape({count, values.numel() / count / block, block}), 2,
-                                  -1, /*keepdim=*/false, wide_type(rows));
+    return at::linalg_vector_norm(
+        light_reshape(values, {count, values.numel() / count / block, block}), 2, -1,
+        /*keepdim=*/false, wide_type(rows));
   };
   const std::int64_t rest = length % kNormBlock;
   at::Tensor norms;
@@ -105,7 +108,7 @@ InnerProducts DeviceBackend::coarse_inner_products(const at::Tensor& first,
                                                    const at::Tensor& second) const {
   const auto step = [](std::int64_t left) { return std::min(left, kCoarseRun); };
   const auto part = [&](const at::Tensor& left, const at::Tensor& right) {
-    return takes_as_it_is(left) ? at::bmm(left, right.mT(), at::kFloat)
+    return takes_as_it_is(left) ? at::bmm(left, light_transpose(right), at::kFloat)
                                 : at::bmm(left.to(at::kFloat), right.to(at::kFloat).mT());
   };
   return {sum_over_slices(first, second, step, part), coarse_error(first.size(2))};
@@ -135,7 +138,7 @@ void DeviceBackend::add_product(const at::Tensor& target, const at::Tensor& firs
   const auto type = target.scalar_type();
   if (type == at::kFloat && takes_as_it_is(first) && takes_as_it_is(second)) {
     at::Tensor result = target;
-    at::addmm_out(result, target, first.t(), second, at::kFloat);
+    at::addmm_out(result, target, light_transpose(first), second, at::kFloat);
   } else if (first.scalar_type() == at::kDouble && type != at::kDouble) {
     target.add_(at::mm(first.t(), second));
   } else {

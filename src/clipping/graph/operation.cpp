@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include "src/clipping/backends/backend.h"
-#include "src/clipping/graph/view.h"
 
 namespace shoal::clipping {
 
@@ -82,7 +81,7 @@ at::Tensor Operation::by_example(const at::Tensor& tensor, std::int64_t dim) con
   sizes[dim] = run;
   sizes.insert(sizes.begin(), examples);
   strides.insert(strides.begin(), run * tensor.stride(dim));
-  return tensor.as_strided(sizes, strides);
+  return light_view(tensor, sizes, strides);
 }
 
 at::Tensor Operation::fold(const at::Tensor& gradient, at::IntArrayRef shape) const {
@@ -103,9 +102,10 @@ at::Tensor Operation::fold(const at::Tensor& gradient, at::IntArrayRef shape) co
   Shape result{examples};
   result.append(shape.begin(), shape.end());
   if (summed.empty()) {
-    return in_shape(rows, result);
+    return light_reshape(rows, result);
   }
-  return in_shape(in_shape(rows, split).sum(summed, /*keepdim=*/false, wide_type(rows)), result);
+  return light_reshape(light_reshape(rows, split).sum(summed, /*keepdim=*/false, wide_type(rows)),
+                       result);
 }
 
 at::Tensor Operation::fold_to_channels(const at::Tensor& gradient) const {

@@ -101,7 +101,7 @@ bool View::may_overlap(const View& other) const {
 }
 
 at::Tensor View::of(const at::Tensor& base) const {
-  return base.as_strided(sizes, strides, base.storage_offset() + offset);
+  return light_view(base, sizes, strides, offset);
 }
 
 at::Tensor View::of_each(const at::Tensor& bases) const {

@@ -29,11 +29,6 @@ struct View {
   at::Tensor of_each(const at::Tensor& bases) const;
 };
 
-// reshape(), without a call to LibTorch where nothing would change.
-inline at::Tensor in_shape(const at::Tensor& tensor, at::IntArrayRef shape) {
-  return tensor.sizes() == shape ? tensor : tensor.reshape(shape);
-}
-
 struct ViewOfEdge {
   Edge base;
   View view;

@@ -23,7 +23,7 @@ Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradien
   if (operation.needs(1)) {
     const Shape& shape = *operation.inputs[1];
     const at::Tensor input = saved.input.read();
-    const at::Tensor mean = saved.mean.read().to(wide_type(gradient));
+    const at::Tensor mean = saved.mean.read();
     const at::Tensor inverse_deviation = saved.inverse_deviation.read();
     const bool examples_lead = operation.inner * operation.examples == gradient.numel();
     if (const auto fused = examples_lead

@@ -1,6 +1,5 @@
 #include <ATen/ATen.h>
 
-#include "src/clipping/graph/view.h"
 #include "src/clipping/terms/term.h"
 
 namespace shoal::clipping {
@@ -14,8 +13,8 @@ void DenseTerm::add_weighted(const Backend& backend, const at::Tensor& target,
                              const Weights* weights) const {
   TORCH_INTERNAL_ASSERT(weights != nullptr);
   const std::int64_t examples = gradients_.size(0);
-  const at::Tensor rows = in_shape(gradients_, {examples, gradients_.numel() / examples});
-  target.add_(in_shape(backend.weighted_sum(rows, *weights), target.sizes()));
+  const at::Tensor rows = light_reshape(gradients_, {examples, gradients_.numel() / examples});
+  target.add_(light_reshape(backend.weighted_sum(rows, *weights), target.sizes()));
 }
 
 void DenseTerm::erase(const at::Tensor& examples) {

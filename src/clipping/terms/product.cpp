@@ -27,7 +27,7 @@ at::Tensor ProductTerm::dense(const Backend& /*backend*/, std::int64_t first, st
   const auto part = [&](const at::Tensor& factor) {
     return (count == factor.size(0) ? factor : factor.narrow(0, first, count)).to(type);
   };
-  return at::bmm(part(first_).mT(), part(second_));
+  return at::bmm(light_transpose(part(first_)), part(second_));
 }
 
 TermPtr ProductTerm::settle(const Backend& backend) {
@@ -69,8 +69,9 @@ void ProductTerm::add_squared_norms(NormTally& tally) {
 void ProductTerm::add_weighted(const Backend& backend, const at::Tensor& target,
                                const Weights* weights) const {
   const auto tokens = [&](const at::Tensor& factor, bool scaled) {
-    return (scaled && weights != nullptr ? backend.scaled(factor, weights->values()) : factor)
-        .flatten(0, 1);
+    const bool has_weights = scaled && weights != nullptr;
+    return light_reshape(has_weights ? backend.scaled(factor, weights->values()) : factor,
+                         {factor.size(0) * factor.size(1), factor.size(2)});
   };
   backend.add_product(target, tokens(first_, scales_first()), tokens(second_, !scales_first()));
 }
