@@ -5,6 +5,8 @@
 
 #include <stdexcept>
 
+#include "privacy/base/openssl_library.h"
+
 namespace shoal::detail {
 namespace {
 
@@ -17,7 +19,8 @@ void check_openssl(int status, const char* task) {
 }  // namespace
 
 Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  check_openssl(context_ ? EVP_DigestInit_ex2(context_.get(), EVP_sha256(), nullptr) : 0, "hash");
+  static const EVP_MD* const sha256 = EVP_MD_fetch(openssl_library(), "SHA256", nullptr);
+  check_openssl(context_ ? EVP_DigestInit_ex2(context_.get(), sha256, nullptr) : 0, "hash");
 }
 
 Sha256& Sha256::add(std::string_view bytes) {
@@ -45,7 +48,8 @@ std::string to_hex(std::span<const std::uint8_t> bytes) {
 
 std::string random_id() {
   std::array<std::uint8_t, 16> bytes{};
-  check_openssl(RAND_bytes(bytes.data(), bytes.size()), "draw random bytes");
+  check_openssl(RAND_bytes_ex(openssl_library(), bytes.data(), bytes.size(), 0),
+                "draw random bytes");
   return to_hex(bytes);
 }
 

@@ -2,7 +2,6 @@
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <openssl/hmac.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -11,6 +10,8 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
+
+#include "privacy/base/openssl_library.h"
 
 namespace shoal {
 namespace {
@@ -21,9 +22,10 @@ using KeyBytes = std::array<std::uint8_t, detail::kKeyBytes>;
 Key hmac(const Key& key, std::span<const std::uint8_t> message, bool shared) {
   const auto secret = detail::KeyAccess::bytes(key);
   KeyBytes digest;
-  if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()), message.data(),
-           message.size(), digest.data(), nullptr) == nullptr) {
-    throw std::runtime_error("OpenSSL could not compute HMAC-SHA-256; check its configuration");
+  if (EVP_Q_mac(detail::openssl_library(), "HMAC", nullptr, "SHA256", nullptr, secret.data(),
+                secret.size(), message.data(), message.size(), digest.data(), digest.size(),
+                nullptr) == nullptr) {
+    throw std::runtime_error("OpenSSL could not compute HMAC-SHA-256");
   }
   const Key result = detail::KeyAccess::from_bytes(digest, key.secure(), shared);
   detail::wipe(digest.data(), digest.size());

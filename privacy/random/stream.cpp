@@ -6,6 +6,7 @@
 #include <bit>
 #include <stdexcept>
 
+#include "privacy/base/openssl_library.h"
 #include "privacy/random/keys.h"
 
 namespace shoal::detail {
@@ -17,14 +18,14 @@ static_assert(std::endian::native == std::endian::little,
 // The key stream is the encryption of these.
 alignas(64) constexpr std::array<unsigned char, 8192> kZeros{};
 
-// Fetched once: a lookup takes a lock, and costs more than a short stream. ChaCha20 is not a FIPS
-// algorithm, so the query sets aside a system's demand for those.
+// Fetched once: a lookup takes a lock, and costs more than a short stream. Some systems demand
+// FIPS in every context, which the query sets aside.
 const EVP_CIPHER* chacha20() {
-  static const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(nullptr, "ChaCha20", "-fips");
+  static const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(openssl_library(), "ChaCha20", "-fips");
   if (cipher == nullptr) {
     throw std::runtime_error(
-        "this OpenSSL offers no ChaCha20, which shoal needs. In the file that OPENSSL_CONF names, "
-        "activate the default provider, if need be beside the FIPS one");
+        "this OpenSSL offers no ChaCha20, which shoal needs. Use a build of OpenSSL 3 that has it, "
+        "such as conda-forge's");
   }
   return cipher;
 }
