@@ -6,7 +6,6 @@ import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias, TypeVar
 
-import numpy
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -14,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from shoal._errors import PrivacyError
 from shoal._lines import current_line, is_in_gradient_scaler
 from shoal._nested import leaves
+from shoal._numpy import numpy
 
 NamedTensors: TypeAlias = list[tuple[str, Tensor]]
 Model: TypeAlias = nn.Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]
@@ -113,11 +113,13 @@ class ModelView:
         ]
 
     def save_host_state(self) -> Callable[[], None]:
-        python_state, numpy_state = random.getstate(), numpy.random.get_state(legacy=False)
+        python_state = random.getstate()
+        numpy_state = numpy and numpy.random.get_state(legacy=False)
 
         def restore() -> None:
             random.setstate(python_state)
-            numpy.random.set_state(numpy_state)
+            if numpy:
+                numpy.random.set_state(numpy_state)
 
         return restore
 
@@ -125,7 +127,8 @@ class ModelView:
         # From the same words, the two would give the same numbers.
         half = len(seed) // 2
         random.seed(sum(word << 32 * place for place, word in enumerate(seed[:half])))
-        numpy.random.seed(seed[half:])
+        if numpy:
+            numpy.random.seed(seed[half:])
 
 
 def view_of(model: Model | ModelView) -> ModelView:

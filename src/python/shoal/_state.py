@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor
 
 from shoal._errors import FileError
 from shoal._model import NamedTensors
+from shoal._numpy import numpy
 
 # Subclasses come before their bases. Any other subclass is read back as its base.
 _SEQUENCES: dict[str, Any] = {
@@ -45,6 +45,11 @@ def encode(value: object, name: str) -> tuple[NamedTensors, str]:
     return tensors, json.dumps(_encode(value, name, tensors))
 
 
+def _is_numpy_number(value: Any) -> bool:
+    is_numpy = numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
+    return is_numpy and value.dtype.kind in "biufc"
+
+
 def _encode(value: object, where: str, tensors: NamedTensors) -> object:
     def each(items: Any) -> list[object]:
         return [_encode(item, f"{where}[{at}]", tensors) for at, item in enumerate(items)]
@@ -56,7 +61,7 @@ def _encode(value: object, where: str, tensors: NamedTensors) -> object:
     match value:
         case Tensor() if value.layout == torch.strided:
             return {"$tensor": stored(value)}
-        case numpy.ndarray() | numpy.generic() if value.dtype.kind in "biufc":
+        case _ if _is_numpy_number(value):
             kind = "$array" if isinstance(value, numpy.ndarray) else "$scalar"
             return {kind: stored(torch.from_numpy(numpy.array(value)))}
         case int() if not -(2**63) <= value < 2**63:

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy
-
+from shoal._numpy import numpy
 from shoal._training import seed_torch_secretly
 
 
@@ -30,4 +29,5 @@ def _start_worker(own_start: Callable[[int], None] | None, worker: int) -> None:
 def _seed_secretly() -> None:
     seed_torch_secretly()
     random.seed()
-    numpy.random.seed()
+    if numpy:
+        numpy.random.seed()
