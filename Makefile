@@ -54,6 +54,9 @@ python: ## make `import shoal` work in .deps/bin/python
 	@$(call compile,shoal_python)
 	@$(link_package)
 
+ON_BOTH_BACKENDS := $(patsubst %,tests/python/test_%.py,clipping_bounds clipping_rules \
+	clipping_safety gpu random_networks stock_models user_rules)
+
 # Tests start several processes each, whose idle threads would otherwise spin against each other.
 test: export OMP_NUM_THREADS = 1
 test: export SHOAL_TEST_DATA = $(abspath $(DATA))
@@ -63,6 +66,7 @@ test: data ## the C++ and Python tests
 	@$(call compile)
 	$(PREFIX)/bin/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(PYTHON) -m pytest
+	SHOAL_BACKEND=device SHOAL_TEST_DEVICE=cpu $(PYTHON) -m pytest $(ON_BOTH_BACKENDS)
 
 trials: ## look for false alarms in 2,000 steps of seven honest models; ARGS=--help lists flags
 	@$(call install,test)

@@ -31,6 +31,8 @@ if(SHOAL_WITH_TORCH)
   foreach(name clipping mechanism distributed engine compatibility)
     shoal_test_suite(${name} TORCH)
   endforeach()
+  add_test(NAME clipping_on_device_backend COMMAND test_clipping)
+  set_tests_properties(clipping_on_device_backend PROPERTIES ENVIRONMENT SHOAL_BACKEND=device)
 endif()
 
 # tests/support/paths.h finds the test data through this link, beside bin/.

@@ -21,8 +21,7 @@ std::optional<std::string> advice_on_backends(bool has_host_backend, bool has_gp
   const std::string remedy = " Pass \"cpu:gloo,cuda:nccl\" to init_process_group.";
   if (!has_host_backend) {
     return "The process group has NCCL alone. If a rank is slow or dies, NCCL's watchdog aborts "
-           "the "
-           "others after the group's own timeout, which shoal's `timeout` cannot extend." +
+           "the others after the group's own timeout, which shoal's `timeout` cannot extend." +
            remedy;
   }
   if (device.is_cuda() && !has_gpu_backend) {

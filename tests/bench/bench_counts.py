@@ -11,8 +11,8 @@ from operator_counts import compare_steps, language_model
 SETTINGS = {
     "gpt2": ("gpt2", 12, 768, 50257, 128, 2),
     "llama": ("llama", 8, 1024, 32000, 128, 2),
-    "gpt2-4096": ("gpt2", 2, 256, 8000, 4096, 4),
-    "llama-4096": ("llama", 2, 256, 8000, 4096, 4),
+    "gpt2-4096": ("gpt2", 2, 128, 8000, 4096, 2),
+    "llama-4096": ("llama", 2, 128, 8000, 4096, 2),
 }
 
 

@@ -16,9 +16,8 @@ import torch
 
 from other_build import time_ratios
 from trainers import TRAINERS, steps_with_experiments
-from workloads import GPU_WORKLOADS, WORKLOADS
+from workloads import WORKLOADS
 
-ALL_WORKLOADS = WORKLOADS | GPU_WORKLOADS
 SAME_SUM = 1e-3
 MEBIBYTE = 2**20
 LONG_RUN = 10_000
@@ -26,13 +25,12 @@ LONG_RUN = 10_000
 
 def build(name):
     torch.manual_seed(0)
-    return ALL_WORKLOADS[name]()
+    return WORKLOADS[name]()
 
 
 def prepare(options):
     warnings.simplefilter("ignore")
     torch.set_num_threads(options.threads)
-    torch.set_default_device(options.device)
 
 
 def clipped_sum(name, trainer):
@@ -72,7 +70,7 @@ def peak_memory(name, trainer, options):
     step = TRAINERS[trainer](build(name), 1.0)
     for _ in range(3):
         step()
-    return torch.cuda.max_memory_allocated() if options.device == "cuda" else resident_peak()
+    return resident_peak()
 
 
 def step_times(name, trainers, options):
@@ -86,8 +84,6 @@ def step_times(name, trainers, options):
         for trainer in names:
             start = time.perf_counter()
             notes[trainer] = steps[trainer]()
-            if options.device == "cuda":
-                torch.cuda.synchronize()
             seconds[trainer] = time.perf_counter() - start
         if notes["shoal"].ran_experiment:
             experiments.append(seconds["shoal"])
@@ -165,8 +161,7 @@ def report(name, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"any of {', '.join(ALL_WORKLOADS)}")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=15, help="the least time for a model")
     parser.add_argument("--rounds", type=int, default=7, help="the fewest steps of each trainer")
@@ -175,7 +170,7 @@ def main():
     parser.add_argument("--against", help="another build's python/ directory, to compare with")
     parser.add_argument("--pairs", type=int, default=1, help="how often both builds start afresh")
     options = parser.parse_args()
-    for name in options.models or (ALL_WORKLOADS if options.device == "cuda" else WORKLOADS):
+    for name in options.models or WORKLOADS:
         report(name, options)
 
 

@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import shoal
 
@@ -19,6 +19,9 @@ aten = torch.ops.aten
 PRODUCTS = {aten.mm, aten.bmm, aten.addmm, aten.addmm_, aten.baddbmm, aten.baddbmm_}
 ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu
 ATTENTION_BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward
+SLOW_IN_BF16 = {
+    family.default for family in (aten.mm, aten.bmm, aten.addmm, ATTENTION, ATTENTION_BACKWARD)
+}
 # The host needs their results, or the sizes of those.
 WAITING = {aten._local_scalar_dense, aten.equal, aten.nonzero, aten.masked_select}
 
@@ -36,6 +39,20 @@ class Counts:
     @property
     def narrow_share(self):
         return self.multiplications[2] / self.multiplications.total()
+
+
+class QuickProducts(TorchDispatchMode):
+    """Computes bf16 products in float32, which most processors do many times faster."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        options = options or {}
+        if operator not in SLOW_IN_BF16 or arguments[0].dtype != torch.bfloat16:
+            return operator(*arguments, **options)
+        arguments, options = tree_map_only(torch.Tensor, torch.Tensor.float, (arguments, options))
+        result = operator(*arguments, **options)
+        if operator is ATTENTION.default:
+            return result[0].bfloat16(), result[1]
+        return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, result)
 
 
 class Counting(TorchDispatchMode):
@@ -125,14 +142,14 @@ def compare_steps(model, ids, precision):
         with torch.autocast("cpu", torch.bfloat16, enabled=precision == "autocast"):
             return shoal.language_model_loss(model(ids[indices]).logits, ids[indices])
 
-    with Counting(model.parameters()) as plain:
+    with QuickProducts(), Counting(model.parameters()) as plain:
         losses(torch.arange(len(ids))).mean().backward()
         optimizer.step()
     optimizer.zero_grad()
 
     sampling = shoal.Poisson(len(ids), len(ids))
     plan = shoal.Plan(sampling, steps=100, noise_multiplier=1.0, delta=1e-5)
-    with device_backend():
+    with device_backend(), QuickProducts():
         engine = shoal.Engine(model, optimizer, plan, clip_norm=0.1, clipping_method="graph")
         with Counting(model.parameters()) as first:
             engine.step(losses)

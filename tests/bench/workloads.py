@@ -10,6 +10,8 @@ import transformers
 from torch import nn
 
 import shoal
+from transformers_in_torch import Block
+from wide_resnet import wide_resnet
 
 
 def class_losses(logits, labels):
@@ -51,29 +53,12 @@ def cnn():
     return classification(model, torch.rand(512, 1, 28, 28))
 
 
-class EncoderBlock(nn.Module):
-    def __init__(self, width, heads=4):
-        super().__init__()
-        self.heads = heads
-        self.norm = nn.LayerNorm(width)
-        self.qkv = nn.Linear(width, 3 * width)
-        self.out = nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-        )
-
-    def forward(self, x):
-        qkv = self.qkv(self.norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        x = x + self.out(F.scaled_dot_product_attention(*qkv).transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
-
-
 class Encoder(nn.Module):
     def __init__(self, layers=4, width=256, tokens=64, vocabulary=8000):
         super().__init__()
         self.words = nn.Embedding(vocabulary, width)
         self.positions = nn.Embedding(tokens, width)
-        self.blocks = nn.Sequential(*(EncoderBlock(width) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(Block(width, 4) for _ in range(layers)))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, 10)
 
@@ -87,38 +72,14 @@ def encoder():
     return classification(Encoder(), torch.randint(8000, (32, 64)))
 
 
-class WideBlock(nn.Module):
-    def __init__(self, inputs, outputs, stride):
-        super().__init__()
-        self.first_norm = nn.GroupNorm(16, inputs)
-        self.first = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.second_norm = nn.GroupNorm(16, outputs)
-        self.second = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.skip = None if inputs == outputs else nn.Conv2d(inputs, outputs, 1, stride, bias=False)
-
-    def forward(self, x):
-        h = F.relu(self.first_norm(x))
-        return self.second(F.relu(self.second_norm(self.first(h)))) + (
-            x if self.skip is None else self.skip(h)
-        )
-
-
-def wide_resnet():
-    layers = [nn.Conv2d(3, 16, 3, padding=1, bias=False)]
-    for inputs, outputs, stride in [(16, 64, 1), (64, 128, 2), (128, 256, 2)]:
-        layers += [WideBlock(inputs, outputs, stride), WideBlock(outputs, outputs, 1)]
-    layers += [nn.GroupNorm(16, 256), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-    return classification(nn.Sequential(*layers, nn.Linear(256, 10)), torch.randn(32, 3, 32, 32))
-
-
-def gpt2(layers=6, batch_size=8, lora=False):
-    """With 6 layers this is distilgpt2's architecture. Its weights are random."""
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=layers, use_cache=False))
+def gpt2(lora=False):
+    """distilgpt2's architecture, with random weights."""
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6, use_cache=False))
     if lora:
         options = {"target_modules": ["c_attn"], "fan_in_fan_out": True, "init_lora_weights": False}
         model = peft.get_peft_model(model, peft.LoraConfig(r=8, **options))
-    ids = torch.randint(50257, (batch_size, 128))
-    positions = {"position_ids": torch.arange(128).repeat(batch_size, 1)}
+    ids = torch.randint(50257, (8, 128))
+    positions = {"position_ids": torch.arange(128).repeat(8, 1)}
     return Workload(model, ids, ids, shoal.language_model_loss, positions)
 
 
@@ -134,13 +95,27 @@ def padded_gpt2():
     return Workload(model, ids, labels, shoal.language_model_loss, inputs, texts)
 
 
+def small_llama(autocast):
+    """In bf16: by autocast, or with weights of that type."""
+    sizes = {"hidden_size": 512, "intermediate_size": 1408, "num_attention_heads": 8}
+    config = transformers.LlamaConfig(
+        vocab_size=8000, num_hidden_layers=4, use_cache=False, **sizes
+    )
+    model = transformers.LlamaForCausalLM(config)
+    if autocast:
+        model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)
+    ids = torch.randint(8000, (16, 128))
+    return Workload(model if autocast else model.bfloat16(), ids, ids, shoal.language_model_loss)
+
+
 WORKLOADS = {
     "mlp": mlp,
     "cnn": cnn,
     "encoder": encoder,
-    "wrn": wide_resnet,
+    "wrn": lambda: classification(wide_resnet(), torch.randn(32, 3, 32, 32)),
     "distilgpt2": gpt2,
     "distilgpt2-lora": lambda: gpt2(lora=True),
     "padded-gpt2": padded_gpt2,
+    "llama-autocast": lambda: small_llama(autocast=True),
+    "llama-bf16": lambda: small_llama(autocast=False),
 }
-GPU_WORKLOADS = {"gpt2": lambda: gpt2(layers=12, batch_size=64)}

@@ -19,8 +19,7 @@ using testing::vector_targets;
 
 // The most that one rounding to float32 changes a number, relatively.
 constexpr double kRounding = 0x1p-24;
-// What terms/gram.cpp allows for.
-constexpr double kGramMargin = 4e-6;
+constexpr double kGramMargin = kGramRoundings * kRounding;
 // Lies after each output, and must still be there afterwards.
 constexpr float kFence = -7;
 
@@ -163,7 +162,7 @@ TEST_CASE("a Gram matrix stays within its margin where every product rounds the 
   }
 }
 
-TEST_CASE("no lane of a Gram matrix sums more than 128 products") {
+TEST_CASE("a Gram matrix stays within its margin where large products come first") {
   const ForcedTarget target(GENERATE(from_range(vector_targets())));
   // Each small product that follows a large one in its lane is lost whole.
   const float small = std::sqrt(0.999F * static_cast<float>(kRounding));
@@ -171,8 +170,7 @@ TEST_CASE("no lane of a Gram matrix sums more than 128 products") {
     const Matrix rows(
         2, 4096, [&](std::int64_t, std::int64_t column) { return column < large ? 1 : small; });
     CAPTURE(target.name(), large);
-    // Adding up the lanes rounds four times at most.
-    CHECK(gram_error(rows) < (128 + 4) * kRounding);
+    CHECK(gram_error(rows) < kGramMargin);
   }
 }
 
@@ -238,6 +236,27 @@ TEST_CASE("a layer norm's gradients are added to what is there") {
       CHECK(error.value() < static_cast<double>(count + 3) * kRounding);
       CHECK((scale.back() == kFence && shift.back() == kFence));
     }
+  }
+}
+
+TEST_CASE("sums of products are right at every edge of a vector and a run") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(5);
+  for (const std::int64_t count : {0, 1, 3, 4, 15, 16, 17, 255, 256, 257, 5000}) {
+    const Matrix matrix = random_matrix(2, count, random);
+    const FloatRows rows = matrix.rows();
+    const SumsOfProducts found = sums_of_products(rows.data, rows.data + rows.stride, count);
+    const auto product = [&](std::int64_t k) { return matrix(0, k) * matrix(1, k); };
+    WorstError error;
+    error.compare(found.sum, count, product);
+    error.compare(found.mass, count, [&](std::int64_t k) { return std::abs(product(k)); });
+    double largest[2] = {};
+    for (std::int64_t k = 0; k < 2 * count; ++k) {
+      largest[k % 2] = std::max(largest[k % 2], std::abs(matrix(k % 2, k / 2)));
+    }
+    CAPTURE(target.name(), count);
+    CHECK(error.value() <= 20 * kRounding);
+    CHECK(found.largest == largest[0] + largest[1]);
   }
 }
 

@@ -9,6 +9,7 @@ import signal
 import socket
 import struct
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -57,7 +58,9 @@ class Demo:
 
     def report_of_two_ranks(self, flags, port, **variables):
         variables.update(WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
-        ranks = [self.start(f"--json {flags}", RANK=n, LOCAL_RANK=n, **variables) for n in "10"]
+        # Nodes need not agree on the number of restarts.
+        own = ("RANK", "LOCAL_RANK", "TORCHELASTIC_RESTART_COUNT")
+        ranks = [self.start(f"--json {flags}", **dict.fromkeys(own, n), **variables) for n in "10"]
         printed = ""
         for process in ranks:
             self.finish(process)
@@ -210,6 +213,15 @@ def test_two_ranks_under_torchrun_print_what_one_process_does(demo):
     store = TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
     flags = "--insecure-seed 3"
     alone = demo.report(flags)
-    for _ in range(2):  # The store outlives its workers.
-        both = demo.report_of_two_ranks(flags, store.port, TORCHELASTIC_USE_AGENT_STORE="True")
-        assert both == alone
+    launcher = {"TORCHELASTIC_USE_AGENT_STORE": "True"}
+    assert demo.report_of_two_ranks(flags, store.port, **launcher) == alone
+
+    # The store outlives its workers, also one that died while it waited for the other.
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    calls = store.get("shoal/call/1")
+    lonely = demo.start(flags, RANK="1", WORLD_SIZE="2", **address, **launcher)
+    while store.get("shoal/call/1") == calls and lonely.poll() is None:
+        time.sleep(0.01)
+    lonely.kill()
+    demo.finish(lonely, -signal.SIGKILL)
+    assert demo.report_of_two_ranks(flags, store.port, **launcher) == alone

@@ -9,10 +9,17 @@ import torch.nn.functional as F
 from torch import nn
 
 import shoal
-from test_demo import Demo, free_port
+from hostile_examples import LAYERS, assert_keeps_the_bound
+from test_demo import BIN, Demo, free_port
+from transformers_in_torch import Gpt2, Llama, Vit
+from wide_resnet import wide_resnet
 
 DEVICE = os.environ.get("SHOAL_TEST_DEVICE", "cuda" if torch.cuda.is_available() else None)
-pytestmark = pytest.mark.skipif(DEVICE is None, reason="needs a GPU: see `make test-gpu`")
+pytestmark = [
+    pytest.mark.skipif(DEVICE is None, reason="needs a GPU: see `make test-gpu`"),
+    # Without the kernel the noise would come from the CPU, and its tests would show nothing.
+    pytest.mark.filterwarnings("error:The noise kernel could not be loaded"),
+]
 needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="NCCL needs two GPUs")
 RECORDS = 16
 
@@ -36,6 +43,15 @@ class Encoder(nn.Module):
         return F.linear(self.layer(self.tokens(ids)).mean(1), self.tokens.weight) / 8
 
 
+class Recurrent(nn.Module):
+    def __init__(self, kind, dropout=0.0):
+        super().__init__()
+        self.layers = kind(8, 10, 2, batch_first=True, dropout=dropout)
+
+    def forward(self, x):
+        return self.layers(x)[0][:, -1]
+
+
 class Task:
     def __init__(self, kind, device):
         torch.manual_seed(0)
@@ -45,6 +61,8 @@ class Task:
         elif kind == "cnn":
             layers = nn.Conv2d(8, 32, 3), nn.GroupNorm(4, 32), nn.Tanh(), nn.Conv2d(32, 10, 8)
             model, x = nn.Sequential(*layers, nn.Flatten()), torch.randn(RECORDS, 8, 10, 10)
+        elif kind == "gru":
+            model, x = Recurrent(nn.GRU), torch.randn(RECORDS, 5, 8)
         else:
             model, x = Encoder(), torch.randint(10, (RECORDS, 32))
         self.model, self.x = model.to(device), x.to(device)
@@ -85,7 +103,7 @@ def gradient_sum(task, precision, weights):
     return task.gradient() * RECORDS
 
 
-@pytest.mark.parametrize("kind", ["mlp", "cnn", "encoder"])
+@pytest.mark.parametrize("kind", ["mlp", "cnn", "gru", "encoder"])
 def test_clipping_equals_the_loop_and_keeps_each_example_within_the_bound(kind, precision):
     task = Task(kind, DEVICE)
     expected = task.clipped_by_the_loop(0.01).sum(0)
@@ -94,6 +112,60 @@ def test_clipping_equals_the_loop_and_keeps_each_example_within_the_bound(kind, 
     assert (found - expected).norm() < tolerance * expected.norm()
     for only in torch.eye(RECORDS, device=DEVICE):
         assert 0.0095 < gradient_sum(task, precision, only).norm() <= 0.01 * (1 + 1e-5)
+
+
+@pytest.mark.parametrize(("layer", "tokens"), LAYERS)
+def test_hostile_examples_keep_the_bound(layer, tokens, precision):
+    assert_keeps_the_bound(layer, tokens, precision == "bf16", DEVICE)
+
+
+HONEST = {
+    "GPT-2": lambda: (Gpt2(2, 128, 300), torch.randint(300, (RECORDS, 32))),
+    "Llama": lambda: (Llama(2, 256, 300), torch.randint(300, (RECORDS, 8))),
+    "ViT": lambda: (Vit(2, 64, 32, 10), torch.randn(RECORDS, 3, 32, 32)),
+    "WRN": lambda: (wide_resnet(), torch.randn(RECORDS, 3, 4, 4)),
+    "GRU with dropout": lambda: (Recurrent(nn.GRU, 0.5), torch.randn(RECORDS, 5, 8)),
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_models_stay_on_the_graph_and_traced(name, precision):
+    torch.manual_seed(0)
+    model, data = (part.to(DEVICE) for part in HONEST[name]())
+    options = {"clipping_method": "graph", "require": "traced", "key": seeded()}
+    engine = shoal.Engine(model, None, plan(1, steps=3, batch=4), clip_norm=1.0, **options)
+
+    def losses(indices):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bf16"):
+            return model(data[indices]).float().square().flatten(1).mean(1)
+
+    while not engine.done:
+        engine.step(losses)
+        assert engine.clipping_method == "graph"
+
+
+def test_mixing_is_refused(precision):
+    task = Task("cnn", DEVICE)
+    engine = shoal.Engine(task.model, None, plan(1), clip_norm=1.0)
+    losses = torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bf16")(task.losses)
+    with pytest.raises(shoal.PrivacyError, match="mixes examples"):
+        engine.step(lambda indices: losses(indices) / len(indices))
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="the CPU never waits")
+def test_a_physical_batch_waits_for_the_gpu_once():
+    model, x = nn.Linear(256, 256).cuda(), torch.randn(RECORDS, 256).pin_memory()
+    engine = shoal.Engine(model, None, plan(1, steps=9), clip_norm=1.0, physical_batch_size=4)
+
+    def losses(indices):
+        with torch.autocast("cuda", torch.bfloat16):
+            return model(x[indices].cuda(non_blocking=True)).float().square().sum(1)
+
+    for _ in range(5):
+        engine.step(losses)
+    with torch.profiler.profile() as profile:
+        engine.step(losses)
+    assert sum(event.name == "cudaStreamSynchronize" for event in profile.events()) <= RECORDS // 4
 
 
 def noise(size, dtype, device):
@@ -158,6 +230,7 @@ def test_two_ranks_reach_the_weights_of_one(backend, tmp_path):
 
 
 @needs_two_gpus
+@pytest.mark.skipif(not (BIN / "fashion_mnist").exists(), reason="the bundle builds no demo")
 def test_the_demo_connects_two_gpus_by_itself(tmp_path):
     demo = Demo(tmp_path)
     report = demo.report_of_two_ranks("", free_port(), NCCL_SOCKET_IFNAME="lo")

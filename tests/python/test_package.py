@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -54,3 +55,26 @@ def test_another_torch_is_named_with_the_remedy(monkeypatch):
 def test_any_build_of_the_same_release_fits(monkeypatch, suffix):
     monkeypatch.setattr("torch.__version__", _torch_version.built_for_torch + suffix)
     assert _torch_version.import_training().Mechanism is shoal.Mechanism
+
+
+def test_training_and_checkpoints_need_no_numpy(tmp_path):
+    program = (
+        f"import sys; sys.modules['numpy'] = None; sys.path.append({str(Path(__file__).parent)!r});"
+        "from toy import Toy; toy = Toy(); engine = toy.engine(); engine.step(toy.loss);"
+        "engine.save(sys.argv[1]); print(engine.steps_taken)"
+    )
+    result = python("-c", program, tmp_path / "run")
+    assert result.stdout == "1\n", result.stderr
+
+
+def test_a_system_that_asks_for_fips_algorithms_draws_the_same_batches(tmp_path, monkeypatch):
+    program = (
+        "import shoal; key = shoal.Key.insecure_from_seed(1);"
+        "print(next(iter(shoal.Sampler(shoal.FixedSize(1000, 5), key=key))))"
+    )
+    expected = python("-c", program).stdout
+    settings = "openssl_conf = a\n[a]\nalg_section = b\n[b]\ndefault_properties = fips=yes\n"
+    (tmp_path / "openssl.cnf").write_text(settings)
+    monkeypatch.setenv("OPENSSL_CONF", str(tmp_path / "openssl.cnf"))
+    result = python("-c", program)
+    assert result.stdout == expected != "", result.stderr

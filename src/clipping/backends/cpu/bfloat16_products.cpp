@@ -10,7 +10,6 @@
 #include "src/clipping/backends/cpu/kernels/kernels.h"
 #include "src/clipping/backends/device.h"
 #include "src/compat/parallel.h"
-#include "src/compat/widening_products.h"
 
 namespace shoal::clipping {
 namespace {
@@ -88,7 +87,7 @@ class GramWorkspace {
 
   // Writes the inner products over columns [begin, end) to the padded matrix `result`.
   void write(const NarrowRows& first, const NarrowRows& second, std::int64_t begin,
-             std::int64_t end, float* result) const {
+             std::int64_t end, float* result, MultiplyTile multiply) const {
     const std::int64_t columns = padded_size(second.count);
     for (std::int64_t start = begin; start < end; start += kGramDepth) {
       const std::int64_t width = std::min(kGramDepth, end - start);
@@ -102,9 +101,9 @@ class GramWorkspace {
         copy_padded(first, start, width, left_.at(0), kStride);
       }
       for (std::int64_t column = 0; column < columns; column += kTileSide) {
-        compat::multiply_tile({padded_size(first.count), kTileSide, 2 * words, left_.values(),
-                               2 * kStride, right_.at(column * words), kTileSide, result + column,
-                               columns, /*add=*/start != begin});
+        multiply({padded_size(first.count), kTileSide, 2 * words, left_.values(), 2 * kStride,
+                  right_.at(column * words), kTileSide, result + column, columns,
+                  /*add=*/start != begin});
       }
     }
   }
@@ -120,7 +119,7 @@ class GramWorkspace {
 // holds those rows of the right operand.
 void add_rows(const at::Tensor& target, std::int64_t top, std::int64_t bottom,
               const NarrowRows& first, std::int64_t start, std::int64_t depth,
-              const PackedWords& panels) {
+              const PackedWords& panels, MultiplyTile multiply) {
   constexpr std::int64_t kStride = kSumDepth / 2 + kRowGap;
   constexpr std::int64_t kPairs = kTileSide / 2;
   const PackedWords left(kSumHeight * kStride);
@@ -135,9 +134,9 @@ void add_rows(const at::Tensor& target, std::int64_t top, std::int64_t bottom,
     }
     float* const results = static_cast<float*>(target.data_ptr()) + row * target.stride(0);
     for (std::int64_t column = 0; column < target.size(1); column += kPanelWidth) {
-      compat::multiply_tile({height, std::min(kPanelWidth, target.size(1) - column), depth,
-                             left.values(), 2 * kStride, panels.at(column * depth / 2), kPanelWidth,
-                             results + column, target.stride(0), /*add=*/true});
+      multiply({height, std::min(kPanelWidth, target.size(1) - column), depth, left.values(),
+                2 * kStride, panels.at(column * depth / 2), kPanelWidth, results + column,
+                target.stride(0), /*add=*/true});
     }
   }
   compat::end_tiles();
@@ -145,7 +144,8 @@ void add_rows(const at::Tensor& target, std::int64_t top, std::int64_t bottom,
 
 }  // namespace
 
-at::Tensor bfloat16_inner_products(const at::Tensor& first, const at::Tensor& second) {
+at::Tensor bfloat16_inner_products(const at::Tensor& first, const at::Tensor& second,
+                                   MultiplyTile multiply) {
   const std::int64_t rows = padded_size(first.size(1));
   const std::int64_t columns = padded_size(second.size(1));
   const std::int64_t width = first.size(2);
@@ -158,7 +158,8 @@ at::Tensor bfloat16_inner_products(const at::Tensor& first, const at::Tensor& se
       const std::int64_t start = task % runs * kCoarseRun;
       workspace.write(narrow_rows(first, task / runs * first.stride(0)),
                       narrow_rows(second, task / runs * second.stride(0)), start,
-                      std::min(start + kCoarseRun, width), results + task * rows * columns);
+                      std::min(start + kCoarseRun, width), results + task * rows * columns,
+                      multiply);
     }
     compat::end_tiles();
   });
@@ -169,7 +170,7 @@ at::Tensor bfloat16_inner_products(const at::Tensor& first, const at::Tensor& se
 }
 
 void add_bfloat16_product(const at::Tensor& target, const at::Tensor& first,
-                          const at::Tensor& second) {
+                          const at::Tensor& second, MultiplyTile multiply) {
   const std::int64_t height = target.size(0);
   const std::int64_t width = target.size(1);
   const NarrowRows right = narrow_rows(second);
@@ -186,7 +187,7 @@ void add_bfloat16_product(const at::Tensor& target, const at::Tensor& first,
     });
     compat::in_parallel(padded_size(height) / kTileSide, 1, [&](auto begin, auto end) {
       add_rows(target, begin * kTileSide, std::min(end * kTileSide, height), narrow_rows(first),
-               start, depth, panels);
+               start, depth, panels, multiply);
     });
   }
 }
