@@ -1,6 +1,6 @@
 # Finds LibTorch, and precompiles its headers, which otherwise dominate every file's build time.
 
-if(SKBUILD)
+if(SHOAL_TORCH_FROM_PYTHON)
   shoal_import_python_torch()
 else()
   find_package(Torch QUIET)

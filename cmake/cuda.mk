@@ -7,13 +7,15 @@ CUDA_PREFIX := $(abspath $(CUDA_DEPS))
 # The Python that has the wheel.
 CUDA_PYTHON ?= $(CUDA_PREFIX)/bin/python
 CUDA_BUILD ?= build-cuda
-# Machine code for the A100 and the H100; later GPUs compile the PTX.
+# What pip installs there. A bare `torch` is the newest release.
+CUDA_TORCH ?= torch==2.11.0
+# shoal compiles no GPU code before it runs. This only stops torch's CMake from looking for a GPU.
 TORCH_CUDA_ARCH_LIST ?= 8.0 9.0+PTX
 
 ifeq ($(CUDA_PREFIX),$(abspath .deps/cuda))
 # Unlike the groups of packages.ini, the wheel comes with its dependencies: NVIDIA's libraries.
 install_cuda = $(SYSTEM_PYTHON) scripts/environment.py $(CUDA_PREFIX) cuda $(INSTALLER:%=--installer %) \
-	&& $(CUDA_PYTHON) -m pip install --quiet --root-user-action ignore torch==2.11.0
+	&& $(CUDA_PYTHON) -m pip install --quiet --root-user-action ignore --upgrade '$(CUDA_TORCH)'
 else
 install_cuda = true
 endif
@@ -24,7 +26,7 @@ in_cuda_prefix = PATH=$(CUDA_PREFIX)/bin:$(PATH:$(PREFIX)/bin:%=%) \
 with_gpu = if nvidia-smi -L 2>/dev/null | grep -q '^GPU'; then $(MAKE) cuda && $(in_cuda_prefix) $(1); \
 	else echo "SKIPPED: make $@ needs an NVIDIA GPU, and nvidia-smi lists none"; fi
 
-.PHONY: cuda test-gpu bench-gpu
+.PHONY: cuda test-gpu bench-gpu bundle
 
 cuda: ## the command, the demo and the Python package with CUDA and NCCL, in build-cuda/
 	@command -v nvcc >/dev/null || { echo "make cuda needs CUDA 13's nvcc on the PATH" >&2; exit 2; }
@@ -39,5 +41,9 @@ cuda: ## the command, the demo and the Python package with CUDA and NCCL, in bui
 test-gpu: ## the tests that need a GPU; NCCL's need two
 	@$(call with_gpu,SHOAL_TEST_DEVICE=cuda $(CUDA_PYTHON) -m pytest tests/python/test_gpu.py)
 
-bench-gpu: ## the model benchmarks on a GPU
-	@$(call with_gpu,$(CUDA_PYTHON) tests/bench/bench_models.py --device cuda $(ARGS))
+bench-gpu: ## throughput and memory on a GPU, beside plain training; ARGS=--help lists flags
+	@$(call with_gpu,$(CUDA_PYTHON) tests/bench/bench_gpu.py $(ARGS))
+
+bundle: ## dist/shoal-bundle.tar.gz, which builds, tests and benchmarks without a network
+	@$(call install,bundle)
+	$(SYSTEM_PYTHON) scripts/bundle.py $(PREFIX) dist/shoal-bundle.tar.gz $(INSTALLER:%=--installer %)

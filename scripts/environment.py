@@ -88,11 +88,15 @@ def ensure(prefix: Path, groups: list[str], installer: str | None) -> None:
     pins_file.write_text("\n".join(conda + pip))
 
 
+def add_installer_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--installer", choices=(*INSTALLERS, "rattler"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
     parser.add_argument("groups", nargs="+")
-    parser.add_argument("--installer", choices=(*INSTALLERS, "rattler"))
+    add_installer_option(parser)
     arguments = parser.parse_args()
     try:
         ensure(arguments.prefix.resolve(), arguments.groups, arguments.installer)

@@ -2,7 +2,6 @@
 # and auditing never import torch; `_training` does.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 3 CONFIG REQUIRED)
-execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11_stubgen" COMMAND_ERROR_IS_FATAL ANY)
 
 set(package ${PROJECT_BINARY_DIR}/python/shoal)
 
@@ -42,11 +41,16 @@ endif()
 target_compile_definitions(shoal_python_privacy PRIVATE
   SHOAL_PACKAGE_VERSION="${PROJECT_VERSION}" SHOAL_BUILT_FOR_TORCH="${built_for_torch}")
 
-set(generator ${PROJECT_SOURCE_DIR}/scripts/generate_stubs.py)
-add_custom_command(OUTPUT ${stubs}
-  COMMAND Python::Interpreter ${generator} ${modules} ${stub_options}
-  DEPENDS ${generator} ${modules} COMMENT "Generating the Python stubs" VERBATIM)
-add_custom_target(shoal_python ALL DEPENDS ${stubs})
+if(SHOAL_PYTHON_STUBS)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11_stubgen" COMMAND_ERROR_IS_FATAL ANY)
+  set(generator ${PROJECT_SOURCE_DIR}/scripts/generate_stubs.py)
+  add_custom_command(OUTPUT ${stubs}
+    COMMAND Python::Interpreter ${generator} ${modules} ${stub_options}
+    DEPENDS ${generator} ${modules} COMMENT "Generating the Python stubs" VERBATIM)
+else()
+  set(stubs "")
+endif()
+add_custom_target(shoal_python ALL DEPENDS ${modules} ${stubs})
 add_dependencies(shoal_python shoal_cli)
 if(SKBUILD)
   install(FILES ${stubs} DESTINATION shoal COMPONENT wheel)

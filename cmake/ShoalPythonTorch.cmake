@@ -1,4 +1,4 @@
-# Settings for a build that pip started.
+# Settings for a build against the torch that Python has, as pip's and the bundle's are.
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
