@@ -15,6 +15,10 @@ import torch
 # They have no kernel for a CPU.
 GPU_ONLY = {
     "_pin_memory",
+    "_cudnn_ctc_loss",
+    "_cudnn_rnn",
+    "_thnn_fused_gru_cell",
+    "_thnn_fused_lstm_cell",
     "cudnn_batch_norm",
     "cudnn_grid_sampler",
     "_scaled_dot_product_flash_attention",
