@@ -25,4 +25,8 @@ if(TARGET torch_cuda)
   # CUDA's toolkit has no NCCL, and LibTorch's types must see the version that it was built with.
   find_path(SHOAL_NCCL_INCLUDE nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include REQUIRED)
   target_include_directories(shoal SYSTEM BEFORE PRIVATE ${SHOAL_NCCL_INCLUDE})
+  # The linker, too, must take the wheel's libraries before any older ones on the system.
+  file(GLOB wheel_libraries ${TORCH_INSTALL_PREFIX}/../nvidia/*/lib)
+  list(TRANSFORM wheel_libraries PREPEND "LINKER:-rpath-link,")
+  target_link_options(shoal PUBLIC ${wheel_libraries})
 endif()
