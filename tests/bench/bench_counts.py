@@ -10,7 +10,7 @@ from operator_counts import compare_steps, language_model
 # Kind, layers, width, vocabulary, tokens and examples.
 SETTINGS = {
     "gpt2": ("gpt2", 12, 768, 50257, 128, 2),
-    "llama": ("llama", 8, 1024, 32000, 128, 2),
+    "llama": ("llama", 12, 768, 32000, 128, 2),
     "gpt2-4096": ("gpt2", 2, 128, 8000, 4096, 2),
     "llama-4096": ("llama", 2, 128, 8000, 4096, 2),
 }

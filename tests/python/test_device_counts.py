@@ -24,6 +24,7 @@ def test_short_sequences_cost_little_more_than_plain_training(kind, precision):
     assert steady.narrow_share >= 0.98
     assert 1 < steady.multiplications.total() / plain.multiplications.total() <= 1.15
     assert steady.operators.total() <= 1.7 * plain.operators.total()
+    assert steady.launches <= 1.7 * plain.launches
     assert steady.waits - plain.waits == 1
 
 

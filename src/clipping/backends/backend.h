@@ -6,7 +6,6 @@
 #include <c10/util/FunctionRef.h>
 
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 namespace shoal::clipping {
@@ -98,9 +97,9 @@ class Backend {
   // [N], of [B, N], with no more rounding than the weights' type has.
   virtual at::Tensor weighted_sum(const at::Tensor& rows, const Weights& weights) const = 0;
 
-  // Each example's gradients [B, width] of a layer norm's scale and shift, if there is a kernel for
-  // that. The first two arguments are [B * T, width] in any shape, and the others [B * T].
-  virtual std::optional<std::pair<at::Tensor, at::Tensor>> layer_norm_gradients(
+  // Each example's gradients [B, width] of a layer norm's scale and shift. The first two arguments
+  // are [B * T, width] in any shape, and the others [B * T].
+  virtual std::pair<at::Tensor, at::Tensor> layer_norm_gradients(
       const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
       const at::Tensor& inverse_deviations, std::int64_t examples) const = 0;
 

@@ -154,10 +154,21 @@ at::Tensor DeviceBackend::weighted_sum(const at::Tensor& rows, const Weights& we
   return (rows * per_example(weights.values(), rows)).sum(0);
 }
 
-std::optional<std::pair<at::Tensor, at::Tensor>> DeviceBackend::layer_norm_gradients(
-    const at::Tensor& /*gradient*/, const at::Tensor& /*input*/, const at::Tensor& /*means*/,
-    const at::Tensor& /*inverse_deviations*/, std::int64_t /*examples*/) const {
-  return std::nullopt;
+// The product scales the tokens as it sums them, which saves a pass over the activations.
+std::pair<at::Tensor, at::Tensor> DeviceBackend::layer_norm_gradients(
+    const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
+    const at::Tensor& inverse_deviations, std::int64_t examples) const {
+  const std::int64_t tokens = means.numel() / examples;
+  const Shape shape{examples, tokens, gradient.numel() / means.numel()};
+  const at::Tensor gradients = light_reshape(gradient, shape);
+  const at::Tensor centred =
+      (light_reshape(input, shape) - light_reshape(means, {examples, tokens, 1})).mul_(gradients);
+  const auto type = products().gradient_type(centred);
+  const at::Tensor factors = light_reshape(inverse_deviations, {examples, 1, tokens}).to(type);
+  const at::Tensor scales = type == at::kBFloat16 ? at::bmm(factors, centred, at::kFloat)
+                                                  : at::bmm(factors, centred.to(type));
+  return {light_reshape(scales, {examples, shape[2]}),
+          gradients.sum(1, /*keepdim=*/false, wide_type(gradient))};
 }
 
 at::Tensor DeviceBackend::gather_matrices(const at::Tensor& view, std::int64_t row_dims) const {

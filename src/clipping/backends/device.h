@@ -16,9 +16,11 @@ class DeviceBackend final : public Backend {
   void add_product(const at::Tensor& target, const at::Tensor& first,
                    const at::Tensor& second) const override;
   at::Tensor weighted_sum(const at::Tensor& rows, const Weights& weights) const override;
-  std::optional<std::pair<at::Tensor, at::Tensor>> layer_norm_gradients(
-      const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
-      const at::Tensor& inverse_deviations, std::int64_t examples) const override;
+  std::pair<at::Tensor, at::Tensor> layer_norm_gradients(const at::Tensor& gradient,
+                                                         const at::Tensor& input,
+                                                         const at::Tensor& means,
+                                                         const at::Tensor& inverse_deviations,
+                                                         std::int64_t examples) const override;
   at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims) const override;
   void write_gathered_products(const at::Tensor& left, const at::Tensor& view,
                                std::int64_t row_dims, const at::Tensor& target) const override;

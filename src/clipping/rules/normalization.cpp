@@ -25,13 +25,11 @@ Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradien
     const at::Tensor input = saved.input.read();
     const at::Tensor mean = saved.mean.read();
     const at::Tensor inverse_deviation = saved.inverse_deviation.read();
-    const bool examples_lead = operation.inner * operation.examples == gradient.numel();
-    if (const auto fused = examples_lead
-                               ? backend.layer_norm_gradients(gradient, input, mean,
-                                                              inverse_deviation, operation.examples)
-                               : std::nullopt) {
-      return {nullptr, dense_term(fused->first.unflatten(1, shape)),
-              dense_term(fused->second.unflatten(1, shape))};
+    if (operation.inner * operation.examples == gradient.numel()) {
+      const auto [scales, shifts] = backend.layer_norm_gradients(
+          gradient, input, mean, inverse_deviation, operation.examples);
+      return {nullptr, dense_term(scales.unflatten(1, shape)),
+              dense_term(shifts.unflatten(1, shape))};
     }
     const at::Tensor scaled = (input - mean).mul_(inverse_deviation).mul_(gradient);
     terms[1] = dense_term(operation.fold(scaled, shape));

@@ -138,11 +138,11 @@ at::Tensor CpuBackend::weighted_sum(const at::Tensor& rows, const Weights& weigh
 }
 
 // One pass where LibTorch's operations take five.
-std::optional<std::pair<at::Tensor, at::Tensor>> CpuBackend::layer_norm_gradients(
+std::pair<at::Tensor, at::Tensor> CpuBackend::layer_norm_gradients(
     const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
     const at::Tensor& inverse_deviations, std::int64_t examples) const {
   if (gradient.scalar_type() == at::kDouble) {
-    return std::nullopt;
+    return portable_.layer_norm_gradients(gradient, input, means, inverse_deviations, examples);
   }
   const std::int64_t width = gradient.numel() / means.numel();
   const auto by_example = [&](const at::Tensor& tensor, std::int64_t columns) {
@@ -158,7 +158,7 @@ std::optional<std::pair<at::Tensor, at::Tensor>> CpuBackend::layer_norm_gradient
     add_layer_norm_gradients(rows_of(gradients, i), values_at(inputs, i), values_at(centres, i),
                              values_at(factors, i), values_at(scales, i), values_at(shifts, i));
   });
-  return std::pair(scales, shifts);
+  return {scales, shifts};
 }
 
 at::Tensor CpuBackend::gather_matrices(const at::Tensor& view, std::int64_t row_dims) const {
