@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <string>
 #include <string_view>
@@ -37,6 +38,9 @@ struct AdaptiveClipping {
   double rate = 0.2;
   /// The share of each step's budget, 1 / noise_multiplier^2, that pays for the count.
   double budget_share = 0.05;
+  /// The bound stays between these after the first step.
+  double min_clip_norm = 0;
+  double max_clip_norm = std::numeric_limits<double>::infinity();
 };
 
 /// Asks for a mean loss that may be published. It is released with the gradient, in the same

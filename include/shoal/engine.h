@@ -115,6 +115,9 @@ class Engine {
   /// Writes a checkpoint from rank 0, atomically. It holds no secret. Throws PrivacyError if the
   /// optimizer's last update was cut short.
   void save(const std::filesystem::path& path, const SaveOptions& options = {});
+  /// For a framework that saves the weights itself: a checkpoint without them. Only rank 0 writes
+  /// it, and the others need not call this.
+  void save_without_weights(const std::filesystem::path& path);
   /// Resumes from a checkpoint, which rank 0 reads, and returns its `extra`. Throws FileError if
   /// it is unreadable, and PrivacyError if its plan, model or ledger does not fit.
   SavedState load(const std::filesystem::path& path, const LoadOptions& options = {});
@@ -129,6 +132,11 @@ class Engine {
   /// call, in the step that starts when steps_taken() is `step`. The checks and the one-at-a-time
   /// path may also ask for part of a batch. Spends nothing, and holds until the next load().
   std::vector<at::Tensor> physical_batches(std::int64_t step) const;
+  /// These two change physical_batches() from the next step on, and never the update or epsilon.
+  void set_physical_batch_size(std::optional<std::int64_t> size);
+  /// Only records of one kind, such as people with the same number of rows, share a physical batch.
+  /// `kinds` has a number for each record, or is empty.
+  void set_record_kinds(std::vector<std::int64_t> kinds);
 
   /// Whether the loss function is now being called for a check, rather than for training.
   bool checking() const;

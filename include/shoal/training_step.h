@@ -59,6 +59,8 @@ class TrainingStep {
   std::optional<at::Tensor> next_call();
   /// One loss for each index of that call, with its autograd graph, which this uses up.
   void answer(const at::Tensor& losses);
+  /// Whether the step has all its losses. Unlike next_call(), this begins no call.
+  bool is_answered() const;
   /// Makes all remaining calls, with gradients turned on.
   void answer_all(const LossFunction& loss_fn);
 

@@ -156,6 +156,39 @@ void restore_weights(const Loaded& loaded, const TensorsByName& weights) {
   }
 }
 
+void write(const Subject& subject, const std::filesystem::path& path, const TensorsByName& weights,
+           const SavedState& extra) {
+  NamedTensors tensors;
+  for (const auto& [name, tensor] : weights) {
+    detail::require(!name.starts_with(kReservedPrefix), "a weight's name must not start with \"",
+                    kReservedPrefix, "\", got ", name);
+    tensors.emplace_back(name, tensor);
+  }
+  const SavedState optimizer = subject.optimizer.save_state();
+  append_under(kOptimizerPrefix, optimizer.tensors, tensors);
+  append_under(kExtraPrefix, extra.tensors, tensors);
+
+  const detail::ResumePoint point = subject.run.resume_point();
+  const clipping::Bounds& bounds = subject.clipper.bounds();
+  Record record{.plan = subject.run.plan(),
+                .position = point.position,
+                .order_seed = point.order_seed,
+                .clipping = bounds.description(),
+                .parameters = describe_parameters(subject.model),
+                .optimized = names_of_optimized(subject.model, subject.optimizer),
+                .optimizer = optimizer.json,
+                .extra = extra.json};
+  for (const auto& [name, tensor] : subject.model.parameters) {
+    if (subject.trained.contains(name) && !tensor.requires_grad()) {
+      record.frozen_since.push_back(name);
+    }
+  }
+  if (bounds.counts()) {
+    record.adaptive_clip_norm = bounds.clip_norm();
+  }
+  write_tensors(path, record.to_metadata(), tensors);
+}
+
 }  // namespace
 
 bool exists(const World& world, const std::filesystem::path& path) {
@@ -178,36 +211,14 @@ void save(const Subject& subject, const std::filesystem::path& path, const Saved
     if (world.rank() != 0) {
       return;
     }
-    NamedTensors tensors;
-    for (const auto& [name, tensor] : weights_by_name(subject, trainable_only)) {
-      detail::require(!name.starts_with(kReservedPrefix), "a weight's name must not start with \"",
-                      kReservedPrefix, "\", got ", name);
-      tensors.emplace_back(name, tensor);
-    }
-    const SavedState optimizer = subject.optimizer.save_state();
-    append_under(kOptimizerPrefix, optimizer.tensors, tensors);
-    append_under(kExtraPrefix, extra.tensors, tensors);
-
-    const detail::ResumePoint point = subject.run.resume_point();
-    const clipping::Bounds& bounds = subject.clipper.bounds();
-    Record record{.plan = subject.run.plan(),
-                  .position = point.position,
-                  .order_seed = point.order_seed,
-                  .clipping = bounds.description(),
-                  .parameters = describe_parameters(subject.model),
-                  .optimized = names_of_optimized(subject.model, subject.optimizer),
-                  .optimizer = optimizer.json,
-                  .extra = extra.json};
-    for (const auto& [name, tensor] : subject.model.parameters) {
-      if (subject.trained.contains(name) && !tensor.requires_grad()) {
-        record.frozen_since.push_back(name);
-      }
-    }
-    if (bounds.counts()) {
-      record.adaptive_clip_norm = bounds.clip_norm();
-    }
-    write_tensors(path, record.to_metadata(), tensors);
+    write(subject, path, weights_by_name(subject, trainable_only), extra);
   });
+}
+
+void save_without_weights(const Subject& subject, const std::filesystem::path& path) {
+  if (subject.run.world().rank() == 0) {
+    write(subject, path, {}, {});
+  }
 }
 
 SavedState load(const Subject& subject, const std::filesystem::path& path,

@@ -30,6 +30,9 @@ bool exists(const World& world, const std::filesystem::path& path);
 void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,
           bool trainable_only);
 
+// Not collective.
+void save_without_weights(const Subject& subject, const std::filesystem::path& path);
+
 // Returns the checkpoint's `extra`. If it refuses, nothing has changed.
 SavedState load(const Subject& subject, const std::filesystem::path& path,
                 bool assume_no_lost_steps);

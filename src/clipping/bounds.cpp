@@ -62,9 +62,17 @@ Bounds::Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping&
     require_fraction("target_quantile", adaptive.target_quantile);
     require_fraction("budget_share", adaptive.budget_share);
     detail::require_positive("The rate of adaptive clipping", adaptive.rate);
+    detail::require(adaptive.min_clip_norm >= 0 && std::isfinite(adaptive.min_clip_norm) &&
+                        adaptive.max_clip_norm > adaptive.min_clip_norm,
+                    "min_clip_norm must be at least 0 and below max_clip_norm, got ",
+                    adaptive.min_clip_norm, " and ", adaptive.max_clip_norm);
     description_ += " at first, quantile " + exact_digits(adaptive.target_quantile) + ", rate " +
                     exact_digits(adaptive.rate) + ", budget share " +
                     exact_digits(adaptive.budget_share);
+    if (adaptive.min_clip_norm > 0 || std::isfinite(adaptive.max_clip_norm)) {
+      description_ +=
+          detail::text(", between ", adaptive.min_clip_norm, " and ", adaptive.max_clip_norm);
+    }
   }
   if (private_loss) {
     detail::require_positive("private_loss's upper", private_loss->upper);
@@ -184,6 +192,7 @@ void Bounds::adapt(double mean_vote) {
   bounds_[0] =
       std::clamp(bounds_[0] * std::exp(-adaptive_.rate * (unclipped - adaptive_.target_quantile)),
                  initial_clip_norm_ / kAdaptiveRange, initial_clip_norm_ * kAdaptiveRange);
+  bounds_[0] = std::clamp(bounds_[0], adaptive_.min_clip_norm, adaptive_.max_clip_norm);
 }
 
 void Bounds::restore(double clip_norm) {

@@ -101,6 +101,10 @@ void Engine::save(const std::filesystem::path& path, const SaveOptions& options)
   checkpoint::save(subject, path, options.extra, options.trainable_only);
 }
 
+void Engine::save_without_weights(const std::filesystem::path& path) {
+  checkpoint::save_without_weights(state_->as_checkpoint(), path);
+}
+
 SavedState Engine::load(const std::filesystem::path& path, const LoadOptions& options) {
   return checkpoint::load(state_->as_checkpoint(), path, options.assume_no_lost_steps);
 }
@@ -138,6 +142,14 @@ void Engine::request_stop() noexcept {
 
 std::vector<at::Tensor> Engine::physical_batches(std::int64_t step) const {
   return state_->run->physical_batches(step);
+}
+
+void Engine::set_physical_batch_size(std::optional<std::int64_t> size) {
+  state_->run->shares().set_physical_batch_size(size);
+}
+
+void Engine::set_record_kinds(std::vector<std::int64_t> kinds) {
+  state_->run->shares().set_record_kinds(std::move(kinds));
 }
 
 bool Engine::checking() const {

@@ -135,6 +135,10 @@ void TrainingStep::answer_all(const LossFunction& loss_fn) {
   progress().answer_all(loss_fn);
 }
 
+bool TrainingStep::is_answered() const {
+  return progress().is_answered();
+}
+
 StepResult TrainingStep::release() {
   return progress().release();
 }

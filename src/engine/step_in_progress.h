@@ -20,6 +20,7 @@ class StepInProgress {
   std::optional<at::Tensor> next_call();
   void answer(const at::Tensor& losses);
   void answer_all(const LossFunction& loss_fn);
+  bool is_answered() const { return awaited() == Awaited::release; }
   StepResult release();
   // Throws std::logic_error from inside one of the methods above.
   void abandon();

@@ -96,6 +96,11 @@ class Run {
   std::int64_t lost_steps() const { return record_.lost_steps; }
   Report report() const;
   std::vector<at::Tensor> physical_batches(std::int64_t step) const;
+  // To change how they are cut, between steps.
+  Shares& shares() {
+    require_idle();
+    return *shares_;
+  }
   bool size_recurs(std::int64_t size) const { return shares_->size_recurs(size); }
 
   const Plan& plan() const { return record_.info.plan; }

@@ -52,17 +52,28 @@ std::string describe_tally(const Tally& tally, std::int64_t expected, bool sizes
 
 Shares::Shares(const Sampling& sampling, const World& world, std::optional<Shard> shard,
                std::optional<std::int64_t> physical_batch_size)
-    : rank_(world.rank()),
+    : records_(dataset_size(sampling)),
+      rank_(world.rank()),
       world_size_(world.size()),
       shard_(std::move(shard)),
-      physical_batch_size_(physical_batch_size),
       sizes_are_public_(!shard_ && traits_of(sampling).fixed_batch_sizes) {
   validate(sampling);
-  require(physical_batch_size.value_or(1) >= 1, "physical_batch_size must be at least 1, got ",
-          physical_batch_size.value_or(1));
+  set_physical_batch_size(physical_batch_size);
   if (shard_) {
     require_fitting_shard(*shard_, sampling, world);
   }
+}
+
+void Shares::set_physical_batch_size(std::optional<std::int64_t> size) {
+  require(size.value_or(1) >= 1, "physical_batch_size must be at least 1, got ", size.value_or(1));
+  physical_batch_size_ = size;
+}
+
+void Shares::set_record_kinds(std::vector<std::int64_t> kinds) {
+  require(kinds.empty() || std::ssize(kinds) == records_,
+          "kinds must be empty, or have one entry for each of the ", records_, " records, got ",
+          kinds.size());
+  kinds_ = std::move(kinds);
 }
 
 Settings Shares::settings() const {
@@ -82,14 +93,17 @@ Draw Shares::draw(const BatchSource& source, std::int64_t step) const {
     for (int rank = 0; rank < world_size_; ++rank) {
       draw.share_sizes[rank] = share_size(draw.batch_size, rank, world_size_);
     }
-    return draw;
-  }
-  for (const std::int64_t index : batch) {
-    const int owner = shard_->owner_of(index).value();
-    ++draw.share_sizes[owner];
-    if (owner == rank_) {
-      draw.share.push_back(index);
+  } else {
+    for (const std::int64_t index : batch) {
+      const int owner = shard_->owner_of(index).value();
+      ++draw.share_sizes[owner];
+      if (owner == rank_) {
+        draw.share.push_back(index);
+      }
     }
+  }
+  if (!kinds_.empty()) {
+    std::ranges::stable_sort(draw.share, {}, [&](std::int64_t index) { return kinds_[index]; });
   }
   return draw;
 }
@@ -97,8 +111,12 @@ Draw Shares::draw(const BatchSource& source, std::int64_t step) const {
 std::vector<at::Tensor> Shares::cut(std::span<const std::int64_t> indices) const {
   std::vector<at::Tensor> batches;
   while (!indices.empty()) {
-    const std::int64_t length =
+    const std::int64_t most =
         std::min<std::int64_t>(std::ssize(indices), physical_batch_size_.value_or(INT64_MAX));
+    std::int64_t length = 1;
+    while (length < most && kind_of(indices[length]) == kind_of(indices[0])) {
+      ++length;
+    }
     batches.push_back(at::tensor(at::IntArrayRef(indices.data(), length), at::kLong));
     indices = indices.subspan(length);
   }

@@ -34,17 +34,21 @@ Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view,
 void bind_adaptive_clipping(py::module_& module) {
   const AdaptiveClipping defaults;
   py::class_<AdaptiveClipping>(module, "AdaptiveClipping", "The settings of clipping='adaptive'.")
-      .def(py::init<double, double, double>(), py::kw_only(),
+      .def(py::init<double, double, double, double, double>(), py::kw_only(),
            "target_quantile"_a = defaults.target_quantile, "rate"_a = defaults.rate,
-           "budget_share"_a = defaults.budget_share)
+           "budget_share"_a = defaults.budget_share, "min_clip_norm"_a = defaults.min_clip_norm,
+           py::arg_v("max_clip_norm", defaults.max_clip_norm, "..."))
       .def_readonly("target_quantile", &AdaptiveClipping::target_quantile,
                     "The share of examples that should stay unclipped.")
       .def_readonly("rate", &AdaptiveClipping::rate,
                     "The rate of the update C <- C * exp(-rate * (unclipped share - target)).")
       .def_readonly("budget_share", &AdaptiveClipping::budget_share,
                     "The share of each step's budget that pays for the count.")
+      .def_readonly("min_clip_norm", &AdaptiveClipping::min_clip_norm)
+      .def_readonly("max_clip_norm", &AdaptiveClipping::max_clip_norm, "By default infinite.")
       .def(pickled_as(&AdaptiveClipping::target_quantile, &AdaptiveClipping::rate,
-                      &AdaptiveClipping::budget_share));
+                      &AdaptiveClipping::budget_share, &AdaptiveClipping::min_clip_norm,
+                      &AdaptiveClipping::max_clip_norm));
 }
 
 void bind_private_loss(py::module_& module) {
@@ -126,6 +130,7 @@ void bind_training_step(py::module_& module) {
             without_gil([&] { self.answer_all(function); });
           },
           "loss_fn"_a)
+      .def_property_readonly("is_answered", &TrainingStep::is_answered)
       .def("release", &TrainingStep::release, ReleaseGil())
       .def("abandon", &TrainingStep::abandon, ReleaseGil())
       .def(
@@ -162,6 +167,9 @@ void bind_engine(py::module_& module) {
       .def("declare_public_updates", &Engine::declare_public_updates)
       .def("report", &Engine::report, ReleaseGil())
       .def("physical_batches", &Engine::physical_batches, "step"_a, ReleaseGil())
+      .def("set_physical_batch_size", &Engine::set_physical_batch_size, "size"_a)
+      .def("set_record_kinds", &Engine::set_record_kinds, "kinds"_a)
+      .def("save_without_weights", &Engine::save_without_weights, "path"_a, ReleaseGil())
       .def("close", &Engine::close, ReleaseGil())
       .def("request_stop", &Engine::request_stop)
       .def(

@@ -1,4 +1,4 @@
-// For loading batches: shoal/_collation.py tells provenance whose samples each is made of.
+// Python tells provenance whose samples a batch is made of, and asks whose losses it has.
 
 #include "src/independence/provenance/tracker.h"
 #include "src/model/random_state.h"
@@ -70,6 +70,7 @@ void bind_provenance(py::module_& module) {
   module.attr("NO_ONE_RECORD") = kNoOneRecord;
   module.def("set_owners", &set_owners, "tensor"_a, "owners"_a,
              "No one else may have the tensor's memory.");
+  module.def("examples_in_call", [] { return current_tracker()->examples(); });
   module.def("owners_of", &owners_of, "tensor"_a);
   module.def(
       "note_values_left",
