@@ -22,6 +22,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import shoal
 from progress import run_with_bar
+from text_records import read_records
 
 NO_LABEL = -100
 
@@ -44,16 +45,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--held-out", type=float, default=0.1, help="the share not trained on")
     parser.add_argument("--output", type=Path, help="a folder for the model or its adapters")
     return parser.parse_args()
-
-
-def read_records(path: Path, encoding: str) -> list[str]:
-    try:
-        text = path.read_text(encoding)
-    except OSError as error:
-        sys.exit(f"Cannot read {path}: {error.strerror}.")
-    except (UnicodeError, LookupError):
-        sys.exit(f"{path} is not {encoding} text. Name its encoding with --encoding.")
-    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 def pad(records: list[Tensor]) -> Tensor:

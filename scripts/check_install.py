@@ -4,6 +4,7 @@ cmake     `cmake --install` of a finished build, then an outside project on both
 no-torch  the same after a fresh build with no LibTorch
 wheel     a wheel built against the oldest supported torch; then that wheel under the newest
 git       `pip install git+file://...` of the last commit, beside PyPI's newest torch
+transformers  the tests of shoal.hf, in the build, with the oldest and the newest transformers
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from wheel_torch import OLDEST_TORCH
 
 ROOT = Path(__file__).resolve().parents[1]
 OUTSIDE_PROJECT = ROOT / "tests" / "install"
+OLDEST_TRANSFORMERS = "5.0.0"
 ACCOUNT = (
     "account --sampler poisson --dataset-size 60000 --batch-size 600 --noise-multiplier 1 "
     "--epochs 10 --delta 1e-5 --json"
@@ -123,12 +125,23 @@ class Checker:
         self.run(python, "-m", "pip", "install", f"git+{ROOT.as_uri()}")
         self.try_package(python)
 
+    def check_transformers(self) -> None:
+        python = Path(self.cmake).with_name("python")
+        tests = [ROOT / "tests" / "python" / f"test_{name}.py" for name in ("hf", "trl")]
+        for requirement in (f"transformers=={OLDEST_TRANSFORMERS}", "transformers"):
+            packages = self.fresh("transformers")
+            self.run(python, "-m", "pip", "install", "--target", packages, requirement)
+            path = f"PYTHONPATH={packages}:{self.build / 'python'}"
+            self.run("env", path, "OMP_NUM_THREADS=1", python, "-m", "pytest", *tests)
+            print("passed with", next(packages.glob("transformers-*")).stem)
+
 
 CHECKS = {
     "cmake": Checker.check_cmake,
     "no-torch": Checker.check_no_torch,
     "wheel": Checker.check_wheel,
     "git": Checker.check_git,
+    "transformers": Checker.check_transformers,
 }
 
 

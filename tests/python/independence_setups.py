@@ -26,7 +26,9 @@ class Setup:
     lr: float = 0.0
     steps: int = 40
     batch: int = BATCH
-    entry: str = "module"  # Or "named_parameters", "federated", or "retry" after a first refusal.
+    entry: str = (
+        "module"  # Or "named_parameters", "federated", "opacus", or "retry" after a first refusal.
+    )
     options: dict = field(default_factory=dict)
 
     def __len__(self):

@@ -6,6 +6,8 @@ nothing if that record was not drawn), and state_dict() must not depend on the d
 """
 
 import copy
+import itertools
+import math
 import random
 import warnings
 from dataclasses import dataclass, field
@@ -14,6 +16,8 @@ import numpy as np
 import torch
 
 import shoal
+import shoal.opacus
+from shoal._nested import leaves
 
 
 def build_seeded(build, seed, change=None):
@@ -94,7 +98,51 @@ def train_federated(setup, seed, clip):
     return run
 
 
+def train_in_own_loop(setup, seed, clip):
+    """Through shoal.opacus."""
+    model, parameters, run = setup.model, trainable(setup.model), Run()
+    privacy = shoal.opacus.PrivacyEngine()
+    options = {"collate_fn": setup.collate, "num_workers": setup.workers}
+    before = copy.deepcopy(model)
+    try:
+        _, optimizer, loader = privacy.make_private(
+            module=model,
+            optimizer=torch.optim.SGD(parameters, lr=setup.lr),
+            data_loader=torch.utils.data.DataLoader(setup, setup.batch, **options),
+            noise_multiplier=0.0,
+            max_grad_norm=clip,
+            key=shoal.Key.insecure_from_seed(seed),
+        )
+        pieces = setup.options.get("physical_batch_size", len(setup))
+        loader = shoal.opacus.utils.batch_memory_manager.wrap_data_loader(
+            data_loader=loader, max_batch_size=pieces, optimizer=optimizer
+        )
+        engine = privacy.engine
+        for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
+            if any(len(rows) for rows in leaves(batch)):
+                setup.loss(model, batch).mean().backward()
+            optimizer.step()
+            if engine.steps_taken == model.step:
+                continue
+            indices = torch.cat([torch.arange(0), *engine.physical_batches(model.step)])
+            total = torch.cat([parameter.grad.flatten() for parameter in parameters]).double()
+            run.releases.append((indices, total * optimizer.expected_batch_size, before))
+            run.state = {name: value.clone() for name, value in model.state_dict().items()}
+            model.step += 1
+            before = copy.deepcopy(model) if setup.lr and setup.loop else before
+            if model.step == setup.steps:
+                break
+    except (shoal.PrivacyError, shoal.opacus.validators.UnsupportedModuleError) as error:
+        run.refusal = str(error)
+    except (RuntimeError, IndexError, ValueError) as error:
+        run.refusal, run.crashed = f"{type(error).__name__}: {error}", True
+    run.void = privacy.get_epsilon(1e-5) == math.inf and bool(privacy.privacy_report().void_reason)
+    return run
+
+
 def train(setup, seed, clip):
+    if setup.entry == "opacus":
+        return train_in_own_loop(setup, seed, clip)
     if setup.entry == "federated":
         return train_federated(setup, seed, clip)
     model, parameters, run = setup.model, trainable(setup.model), Run()

@@ -1,5 +1,6 @@
-"""The fine-tuning example, on a tiny model in a folder."""
+"""The fine-tuning examples, on a tiny model in a folder."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -9,7 +10,7 @@ import tokenizers
 import torch
 import transformers
 
-EXAMPLE = Path(__file__).parents[2] / "examples/finetune_gpt2.py"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 WORDS = ["<end>", *"abcdefghijklmnopqrstuvwxyz"]
 
 
@@ -24,11 +25,11 @@ def finetune(tmp_path, monkeypatch):
     config = transformers.GPT2Config(vocab_size=len(WORDS), bos_token_id=0, eos_token_id=0, **sizes)
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
 
-    def run(text, *flags):
+    def run(text, *flags, example="finetune_gpt2.py"):
         (tmp_path / "text.txt").write_bytes(text)
-        arguments = [EXAMPLE, tmp_path / "text.txt", "--model", tmp_path, *flags]
+        arguments = [example, tmp_path / "text.txt", "--model", tmp_path, *flags]
         monkeypatch.setattr("sys.argv", [str(argument) for argument in arguments])
-        runpy.run_path(str(EXAMPLE), run_name="__main__")
+        runpy.run_path(str(EXAMPLES / example), run_name="__main__")
 
     return run
 
@@ -48,3 +49,12 @@ def test_perplexity_falls_on_the_graph_path(finetune, capsys, flags):
 def test_an_unusable_file_is_explained(finetune, text, match):
     with pytest.raises(SystemExit, match=match):
         finetune(text)
+
+
+@pytest.mark.filterwarnings("error::shoal.PrivacyWarning")
+def test_the_trainer_saves_adapters_with_their_report(finetune, tmp_path):
+    finetune(b"a b c d\na b\n" * 200, tmp_path / "out", "--epochs", "1", example="hf_trainer.py")
+    report = json.loads((tmp_path / "out" / "privacy_report.json").read_text())
+    assert (report["steps"], report["unit"]) == (4, "line")
+    assert 2.9 < report["epsilon"] <= 3
+    assert (tmp_path / "out" / "adapter_model.safetensors").exists()

@@ -7,6 +7,7 @@
 SHOAL_SEEDS=10 runs each case with ten seeds.
 """
 
+import dataclasses
 import os
 
 import pytest
@@ -23,4 +24,13 @@ from independence_verdict import passes, verdict
 def test_case_gets_its_verdict(name, seed):
     build, expected = CASES[name]
     outcome, notes = verdict(build, seed)
+    assert passes(expected, outcome), f"{outcome}: {notes}"
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case_gets_its_verdict_in_an_opacus_loop(name):
+    build, expected = CASES[name]
+    if build().entry != "module":
+        pytest.skip("it is not one loop over a module")
+    outcome, notes = verdict(lambda: dataclasses.replace(build(), entry="opacus"))
     assert passes(expected, outcome), f"{outcome}: {notes}"

@@ -58,6 +58,7 @@ _ON_FIRST_USE = {
     "CheckResult": "_training",
     "Engine": "_engine",
     "FederatedEngine": "_training",
+    "Grouped": "_grouped",
     "Mechanism": "_training",
     "Moments": "_training",
     "PrivateLoss": "_training",
@@ -80,6 +81,7 @@ _ON_FIRST_USE = {
 if TYPE_CHECKING:
     from shoal._batch_norm import replace_batch_norm as replace_batch_norm
     from shoal._engine import Engine as Engine
+    from shoal._grouped import Grouped as Grouped
     from shoal._losses import language_model_loss as language_model_loss
     from shoal._training import AdaptiveClipping as AdaptiveClipping
     from shoal._training import BatchMemoryManager as BatchMemoryManager

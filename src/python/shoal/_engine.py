@@ -84,7 +84,8 @@ class Engine:
         self._model = ModelView(model)
         self._optimizer = None if optimizer is None else OptimizerView(optimizer)
         self._busy = threading.Lock()
-        self._loads = 0
+        self._redraws = 0
+        self._grouping: object = None
         self._stop_requested = False
         # Where the run began or resumed, until a loop has found nothing left to do there.
         self._began_at: int | None = 0
@@ -142,7 +143,8 @@ class Engine:
         gets batches, as in `steps`. One rank may call it alone.
         """
         if dataset is not None:
-            source = Source(dataset, self._plan.sampling.dataset_size, collate_fn, 0, {})
+            source = self._source(dataset, collate_fn, 0, {})
+            self._cut_batches_for(source)
             loss_fn = on_fetched_batches(loss_fn, source)
         elif collate_fn is not None:
             raise ValueError("collate_fn needs a dataset")
@@ -165,6 +167,9 @@ class Engine:
         `step`. With one, it gets the batches that `collate_fn` makes of its samples, loaded ahead
         by a DataLoader with `num_workers` and `loader_options`, such as `pin_memory`.
 
+        With a `Grouped` dataset, the batches hold people's rows, and `loss_fn` returns one loss for
+        each row.
+
         With `epochs=1`, a loop stops at the end of the plan's current epoch, also after resuming
         in the middle of one. A loop that finds the plan used up gives a PrivacyWarning.
         """
@@ -172,10 +177,7 @@ class Engine:
             raise ValueError(f"epochs must be at least 1, got {epochs}")
         source = None
         if dataset is not None:
-            size = self._plan.sampling.dataset_size
-            if num_workers and not self._is_seeded:
-                loader_options = with_secret_draws(loader_options)
-            source = Source(dataset, size, collate_fn, num_workers, loader_options)
+            source = self._source(dataset, collate_fn, num_workers, loader_options)
         elif collate_fn is not None or num_workers or loader_options:
             raise ValueError("collate_fn, num_workers and the loader's options need a dataset")
         return Steps(self, loss_fn, source, epochs, self._warn_of_empty_loop)
@@ -211,6 +213,11 @@ class Engine:
             self._model.as_in_state_dict(
                 lambda: self._native.save(path, tensors, json, trainable_only)
             )
+
+    def save_without_weights(self, path: str | os.PathLike[str]) -> None:
+        """For a framework that saves the weights itself. The other ranks need not call this."""
+        with self._exclusive("save_without_weights"):
+            self._native.save_without_weights(path)
 
     def load(self, path: str | os.PathLike[str], *, assume_no_lost_steps: bool = False) -> Any:
         """Resumes from a checkpoint, and returns its `extra`, with tensors on the CPU.
@@ -267,6 +274,12 @@ class Engine:
         """
         return self._native.physical_batches(step)
 
+    def set_physical_batch_size(self, size: int | None) -> None:
+        """From the next step on. It changes speed and memory, never the update or epsilon."""
+        with self._exclusive("set_physical_batch_size"):
+            self._native.set_physical_batch_size(size)
+            self._redraws += 1
+
     @property
     def done(self) -> bool:
         """Whether the plan is used up, or the ranks have agreed to stop."""
@@ -309,13 +322,33 @@ class Engine:
 
     def _resume(self, method: str, load: Callable[[], tuple[list[tuple[str, Tensor]], str]]) -> Any:
         with self._exclusive(method):
-            self._loads += 1
+            self._redraws += 1
             try:
                 extra = self._model.as_in_state_dict(load)
             finally:
                 self._follow_native_plan()
             self._began_at = self.steps_taken
         return _state.decode(*extra)
+
+    def _source(
+        self,
+        dataset: Dataset[Any],
+        collate_fn: Callable[[list[Any]], Any] | None,
+        num_workers: int,
+        loader_options: dict[str, Any],
+    ) -> Source:
+        if num_workers and not self._is_seeded:
+            loader_options = with_secret_draws(loader_options)
+        size = self._plan.sampling.dataset_size
+        return Source(dataset, size, collate_fn, num_workers, loader_options)
+
+    def _cut_batches_for(self, source: Source) -> None:
+        """People with equally many rows make a regular batch, which the graph method can clip."""
+        if source.row_counts is not self._grouping:
+            with self._exclusive("steps"):
+                self._native.set_record_kinds(source.row_counts or [])
+            self._grouping = source.row_counts
+            self._redraws += 1
 
     def _follow_native_plan(self) -> None:
         if self._native.plan != self._plan:

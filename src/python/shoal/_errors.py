@@ -32,10 +32,14 @@ class PrivacyWarning(UserWarning):
     __module__ = "shoal"
 
 
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__package__")).partition(".")[0] == __package__
+
+
 def warn(message: str) -> None:
     """Issues a PrivacyWarning for the nearest line outside this package."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
+    while frame is not None and _is_ours(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PrivacyWarning, stacklevel=level)

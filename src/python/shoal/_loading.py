@@ -12,8 +12,9 @@ from typing import Any, Protocol
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from shoal._collation import Collate, Collator, WorkerBatch, collate_in_worker
+from shoal._collation import Collate, Collator, WorkerBatch
 from shoal._errors import PrivacyError
+from shoal._grouped import Grouped, mean_for_each_person
 from shoal._packed_samples import PackedSamples
 from shoal._privacy import Plan
 from shoal._training import StepResult, Unfollowed
@@ -24,8 +25,8 @@ _CHOOSES_BATCHES = {"batch_size", "batch_sampler", "drop_last", "in_order", "sam
 class SteppingEngine(Protocol):
     """What loading and stepping need of an Engine."""
 
-    # How often it has loaded a checkpoint, which gives it other batches.
-    _loads: int
+    # How often its physical batches have changed, as on loading a checkpoint.
+    _redraws: int
 
     @property
     def plan(self) -> Plan: ...
@@ -36,6 +37,7 @@ class SteppingEngine(Protocol):
     @property
     def checking(self) -> bool: ...
     def physical_batches(self, step: int) -> list[Tensor]: ...
+    def _cut_batches_for(self, source: Source) -> None: ...
     def step(self, loss_fn: Callable[[Tensor], Tensor]) -> StepResult: ...
 
 
@@ -72,15 +74,25 @@ class Source:
                 f"{dataset_size}. Plan for len(dataset), and give every rank the whole dataset."
             )
         self.dataset = dataset
-        collate_fn = collate_fn or default_collate
-        self.collator = Collator(collate_fn)
+        self.row_counts = dataset.row_counts if isinstance(dataset, Grouped) else None
+        self.collator = Collator(
+            collate_fn or default_collate, is_grouped=self.row_counts is not None
+        )
         self.loader = partial(
             DataLoader,
             dataset,
-            collate_fn=partial(_load_in_worker, collate_fn) if num_workers else _Loaded,
+            collate_fn=partial(_load_in_worker, self.collator) if num_workers else _Loaded,
             num_workers=num_workers,
             **loader_options,
         )
+
+    def for_each_record(self, losses: Tensor, indices: Tensor) -> Tensor:
+        """Of what the loss function returned for the batch of these indices."""
+        if self.row_counts is None:
+            return losses
+        with Unfollowed():
+            rows_each = self.row_counts[int(indices[0])]
+        return mean_for_each_person(losses, len(indices), rows_each)
 
 
 @dataclass
@@ -98,8 +110,8 @@ class _Loaded:
         )
 
 
-def _load_in_worker(collate_fn: Collate, samples: list[Any]) -> _Loaded:
-    return _Loaded(PackedSamples(samples), collate_in_worker(collate_fn, samples))
+def _load_in_worker(collator: Collator, samples: list[Any]) -> _Loaded:
+    return _Loaded(PackedSamples(samples), collator.collate_in_worker(samples))
 
 
 class BatchStream:
@@ -112,7 +124,8 @@ class BatchStream:
     def __init__(self, engine: SteppingEngine, source: Source) -> None:
         self._engine = engine
         self._source = source
-        self._position = (engine._loads, engine.steps_taken)
+        engine._cut_batches_for(source)
+        self._position = (engine._redraws, engine.steps_taken)
         shares = (
             [indices.tolist() for indices in engine.physical_batches(step)]
             for step in range(engine.steps_taken, engine.plan.steps)
@@ -125,21 +138,33 @@ class BatchStream:
         self._loaded = _Loaded([])
 
     def is_current(self) -> bool:
-        """False if the engine has stepped by other means, or loaded a checkpoint."""
+        """False if the engine has stepped by other means, or now has other batches."""
         return not self._waiting and self._position == (
-            self._engine._loads,
+            self._engine._redraws,
             self._engine.steps_taken,
         )
 
     def step(self, loss_fn: Callable[[Any], Tensor]) -> StepResult:
-        self._waiting = deque(next(self._shares))
+        def losses(indices: Tensor) -> Tensor:
+            return self._source.for_each_record(loss_fn(self.batch(indices)), indices)
+
+        self.begin_step()
         # Fetching inside the step lets every rank know if the dataset raises on one.
-        result = self._engine.step(lambda indices: loss_fn(self._batch(indices)))
-        self._hold([], _Loaded([]))
-        self._position = (self._position[0], self._position[1] + 1)
+        result = self._engine.step(losses)
+        self.end_step()
         return result
 
-    def _batch(self, drawn: Tensor) -> Any:
+    def begin_step(self) -> list[list[int]]:
+        """Returns the step's physical batches."""
+        self._waiting = deque(next(self._shares))
+        return list(self._waiting)
+
+    def end_step(self) -> None:
+        self._hold([], _Loaded([]))
+        self._position = (self._position[0], self._position[1] + 1)
+
+    def batch(self, drawn: Tensor) -> Any:
+        """Inside the engine's call for these indices."""
         # Fetching record i is taken to read no other record.
         with Unfollowed():
             indices = drawn.tolist()
@@ -154,7 +179,7 @@ class BatchStream:
                 made, loaded.made = loaded.made, None  # The loss function may change it in place.
             samples = [] if made else [loaded.samples[self._rows[index]] for index in indices]
         collator = self._source.collator
-        return collator.adopt(made, len(indices)) if made else collator.collate(samples)
+        return collator.adopt(made) if made else collator.collate(samples)
 
     def _hold(self, indices: list[int], loaded: _Loaded) -> None:
         self._indices, self._loaded = indices, loaded
@@ -170,6 +195,6 @@ def on_fetched_batches(
     def losses(indices: Tensor) -> Tensor:
         with Unfollowed():
             samples = [fetch(index) for index in indices.tolist()]
-        return loss_fn(source.collator.collate(samples))
+        return source.for_each_record(loss_fn(source.collator.collate(samples)), indices)
 
     return losses

@@ -121,6 +121,11 @@ class TrainingStep:
         with self._exclusive("answer"):
             self._native.answer(losses)
 
+    @property
+    def is_answered(self) -> bool:
+        """Whether the step has all its losses. Unlike `next_call`, this begins no call."""
+        return self._native.is_answered
+
     def release(self) -> StepResult:
         """Once every call is answered: adds the noise and steps the optimizer, on every rank."""
         with HeldSignals() as signals, self._exclusive("release"):
