@@ -54,17 +54,20 @@ bool run_network_by_step(compat::OperatorCall& call) {
   std::array<at::Tensor, 3> found{unused, unused, unused};
   switch (static_cast<RecurrentCell>(argument("mode").toInt())) {
     case RecurrentCell::relu:
-      std::tie(found[0], found[1]) = run([](auto... all) { return at::rnn_relu(all...); }, state);
+      std::tie(found[0], found[1]) =
+          run([](const auto&... all) { return at::rnn_relu(all...); }, state);
       break;
     case RecurrentCell::tanh:
-      std::tie(found[0], found[1]) = run([](auto... all) { return at::rnn_tanh(all...); }, state);
+      std::tie(found[0], found[1]) =
+          run([](const auto&... all) { return at::rnn_tanh(all...); }, state);
       break;
     case RecurrentCell::gru:
-      std::tie(found[0], found[1]) = run([](auto... all) { return at::gru(all...); }, state);
+      std::tie(found[0], found[1]) = run([](const auto&... all) { return at::gru(all...); }, state);
       break;
     case RecurrentCell::lstm:
-      std::tie(found[0], found[1], found[2]) = run([](auto... all) { return at::lstm(all...); },
-                                                   std::vector{state, argument("cx").toTensor()});
+      std::tie(found[0], found[1], found[2]) =
+          run([](const auto&... all) { return at::lstm(all...); },
+              std::vector{state, argument("cx").toTensor()});
       break;
   }
   call.finish_with({found[0], found[1], found[2], unused, unused});

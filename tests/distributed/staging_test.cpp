@@ -1,5 +1,7 @@
 #include "src/distributed/staging.h"
 
+#include <torch/torch.h>
+
 #include <catch2/catch_test_macros.hpp>
 
 #include "tests/support/ranks.h"

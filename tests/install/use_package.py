@@ -14,9 +14,9 @@ assert "class Plan:" in Path(shoal.__file__).with_name("_privacy.pyi").read_text
 assert "class Mechanism:" in Path(shoal.__file__).with_name("_training.pyi").read_text()
 
 import torch  # noqa: E402
+from shoal._training import compile_noise_kernel  # noqa: E402
 
 import shoal.opacus  # noqa: E402
-from shoal._training import compile_noise_kernel  # noqa: E402
 
 if torch.version.cuda:
     assert b"add_noise_to_floats" in compile_noise_kernel(90)

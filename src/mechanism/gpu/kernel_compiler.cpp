@@ -61,7 +61,7 @@ struct Nvrtc {
 
 std::string nvrtc_of_libtorch() {
   const int major = compat::cuda_major_version();
-  const std::string name = text("libnvrtc.so.", major);
+  std::string name = text("libnvrtc.so.", major);
   const std::filesystem::path torch = compat::libtorch_directory();
   // Where pip puts it for CUDA 13 and for CUDA 12, and where LibTorch's own archive has it.
   for (const auto& directory :

@@ -31,7 +31,7 @@ NoiseKernel::Platform NoiseKernel::cuda() {
 std::optional<NoiseKernel> NoiseKernel::load(at::Device device, const Platform& platform) {
   std::string reason;
   try {
-    const NoiseKernel kernel(device, platform);
+    NoiseKernel kernel(device, platform);
     kernel.compare_with_cpu(device);
     return kernel;
   } catch (const c10::Error& error) {
