@@ -156,6 +156,14 @@ void restore_weights(const Loaded& loaded, const TensorsByName& weights) {
   }
 }
 
+void require_whole_update(const Subject& subject) {
+  if (!subject.update_is_whole) {
+    throw PrivacyError(
+        "The optimizer's last update was cut short, so some weights may have it and others not. "
+        "Nothing was saved. Load the last checkpoint to go on from there.");
+  }
+}
+
 void write(const Subject& subject, const std::filesystem::path& path, const TensorsByName& weights,
            const SavedState& extra) {
   NamedTensors tensors;
@@ -203,11 +211,7 @@ void save(const Subject& subject, const std::filesystem::path& path, const Saved
           bool trainable_only) {
   const World& world = subject.run.world();
   detail::Communicator(world).together("save()", [&] {
-    if (!subject.update_is_whole) {
-      throw PrivacyError(
-          "The optimizer's last update was cut short, so some weights may have it and others not. "
-          "Nothing was saved. Load the last checkpoint to go on from there.");
-    }
+    require_whole_update(subject);
     if (world.rank() != 0) {
       return;
     }
@@ -216,6 +220,7 @@ void save(const Subject& subject, const std::filesystem::path& path, const Saved
 }
 
 void save_without_weights(const Subject& subject, const std::filesystem::path& path) {
+  require_whole_update(subject);
   if (subject.run.world().rank() == 0) {
     write(subject, path, {}, {});
   }

@@ -70,8 +70,8 @@ Bounds::Bounds(Clipping kind, const ClipNorm& clip_norm, const AdaptiveClipping&
                     exact_digits(adaptive.rate) + ", budget share " +
                     exact_digits(adaptive.budget_share);
     if (adaptive.min_clip_norm > 0 || std::isfinite(adaptive.max_clip_norm)) {
-      description_ +=
-          detail::text(", between ", adaptive.min_clip_norm, " and ", adaptive.max_clip_norm);
+      description_ += ", between " + exact_digits(adaptive.min_clip_norm) + " and " +
+                      exact_digits(adaptive.max_clip_norm);
     }
   }
   if (private_loss) {
