@@ -10,7 +10,8 @@ import shoal
 def run_with_bar(engine: shoal.Engine, steps: Iterable[shoal.StepResult]) -> None:
     """Takes all of `steps`. The engine needs a `private_loss`."""
     loss = None
-    bar = tqdm(steps, "Training", disable=None if engine.rank == 0 else True)
+    total = engine.plan.steps - engine.steps_taken
+    bar = tqdm(steps, "Training", total, disable=None if engine.rank == 0 else True)
     for result in bar:
         assert result.loss is not None
         # A running mean evens out the noise.
