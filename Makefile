@@ -30,7 +30,7 @@ configure = $(PREFIX)/bin/cmake -B $(BUILD) -G Ninja --log-level=ERROR -DCMAKE_P
 # $(call compile,TARGETS): everything, if none is named.
 compile = $(PREFIX)/bin/ninja -C $(BUILD) -j $(JOBS) $(1)
 
-.PHONY: help demo build python test trials sweep sanitize lint format bench check-install data clean
+.PHONY: help demo build python test check-noise trials sweep sanitize lint format bench check-install data clean
 # The targets share one environment and one build directory; JOBS sets the parallelism.
 .NOTPARALLEL:
 
@@ -67,6 +67,12 @@ test: data ## the C++ and Python tests
 	$(PREFIX)/bin/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(PYTHON) -m pytest
 	SHOAL_BACKEND=device SHOAL_TEST_DEVICE=cpu $(PYTHON) -m pytest $(ON_BOTH_BACKENDS)
+
+check-noise: ## try the noise's arithmetic on every float input, and 10^8 values on a slow reference
+	@$(call install,test)
+	@$(call configure,TESTS)
+	@$(call compile,bin/test_noise)
+	$(BUILD)/bin/test_noise "[exhaustive]"
 
 trials: ## look for false alarms in 2,000 steps of seven honest models; ARGS=--help lists flags
 	@$(call install,test)

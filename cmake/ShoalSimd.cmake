@@ -12,6 +12,10 @@ target_link_libraries(shoal_simd INTERFACE hwy::hwy)
 target_compile_definitions(shoal_simd INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_RVV|${later_than_avx512}|${later_than_neon})")
 
+# Without fused multiply-adds, every processor does the very arithmetic that `make check-noise` tries.
+# The loops vectorise only without errno and traps.
+set(SHOAL_NOISE_OPTIONS -O3 -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
 # These need no LibTorch, and so neither does their test.
 set(kernel_directory ${PROJECT_SOURCE_DIR}/src/clipping/backends/cpu/kernels)
 shoal_sources(kernel_sources ${kernel_directory})

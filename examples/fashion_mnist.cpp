@@ -17,6 +17,8 @@
 namespace examples {
 namespace {
 
+constexpr double kMomentum = 0.9;
+
 std::atomic<shoal::Engine*> engine_to_stop = nullptr;
 
 // While it lives, Ctrl-C and SIGTERM end the run after a whole step, so that it is still saved.
@@ -34,19 +36,39 @@ struct StopOnSignals {
   ~StopOnSignals() { engine_to_stop = nullptr; }
 };
 
+shoal::Noise noise_of(const Flags& flags) {
+  shoal::Correlated settings = flags.correlated;
+  if (std::holds_alternative<shoal::Correlated>(shoal::parse_noise(flags.noise))) {
+    settings.momentum = kMomentum;
+    return settings;
+  }
+  if (settings != shoal::Correlated{}) {
+    throw std::invalid_argument(
+        "--bands, --strength, --period and --max-bands need --noise correlated");
+  }
+  return shoal::Independent{};
+}
+
 shoal::Plan make_plan(const Flags& flags, std::int64_t dataset_size) {
   const auto batch = static_cast<double>(std::max<std::int64_t>(flags.batch_size, 0));
   const auto cap = std::min(static_cast<double>(dataset_size), batch + 6 * std::sqrt(batch));
   shoal::PlanOptions options{.delta = flags.delta,
                              .epochs = flags.epochs,
                              .epsilon = flags.epsilon,
-                             .on_mismatch = shoal::parse_on_mismatch(flags.on_mismatch)};
+                             .on_mismatch = shoal::parse_on_mismatch(flags.on_mismatch),
+                             .noise = noise_of(flags)};
   if (!flags.account_as.empty()) {
     options.account_as = flags.account_as;
   }
   return {shoal::parse_sampling(flags.sampler, dataset_size, flags.batch_size,
                                 flags.max_batch_size.value_or(std::llround(cap))),
           options};
+}
+
+// Noise that is taken back again allows longer steps, and the more so the less of it there is.
+double default_learning_rate(const shoal::Plan& plan) {
+  const bool is_correlated = std::holds_alternative<shoal::Correlated>(plan.noise());
+  return is_correlated ? std::min(12.0, 6 * std::sqrt(plan.epsilon() / 3)) : 4;
 }
 
 // Runs before any privacy is spent, so that a slip in a path loses nothing.
@@ -176,9 +198,11 @@ void run(const Flags& flags) {
   }
   torch::nn::Sequential model = make_cnn();
   model->to(world.device());
+  const shoal::Plan plan = make_plan(flags, training.size());
+  const double learning_rate = flags.learning_rate.value_or(default_learning_rate(plan));
   torch::optim::SGD optimizer(model->parameters(),
-                              torch::optim::SGDOptions(flags.learning_rate).momentum(0.9));
-  shoal::Engine engine(model, optimizer, make_plan(flags, training.size()), options);
+                              torch::optim::SGDOptions(learning_rate).momentum(kMomentum));
+  shoal::Engine engine(model, optimizer, plan, options);
   const StopOnSignals stop_on_signals(engine);
 
   const auto loss_fn = [&](const at::Tensor& indices) {

@@ -16,8 +16,6 @@ target_include_directories(shoal_privacy PUBLIC
 target_link_libraries(shoal_privacy PRIVATE
   OpenSSL::Crypto Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_link_libraries(shoal_privacy PRIVATE $<BUILD_INTERFACE:shoal_simd>)
-# The noise loops vectorise only without errno and traps, and gain much from fused multiply-adds.
-set_source_files_properties(noise/noise.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math;-ffp-contract=fast")
+set_source_files_properties(noise/noise.cpp PROPERTIES COMPILE_OPTIONS "${SHOAL_NOISE_OPTIONS}")
 target_link_libraries(shoal_privacy PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 target_include_directories(shoal_privacy SYSTEM PRIVATE ${SHOAL_BOOST_INCLUDE_DIR})

@@ -38,6 +38,7 @@ PUBLIC_HEADERS = {
     "privacy/base": "privacy/errors",
     "privacy/random": "privacy/key",
     "privacy/sampling": "privacy/sampling privacy/sampler privacy/shard",
+    "privacy/noise": "privacy/noise",
     "privacy/accounting": "privacy/accounting privacy/plan",
     "privacy/report": "privacy/report",
     "privacy/ledger": "privacy/ledger",

@@ -23,7 +23,12 @@ foreach(name random noise sampling accounting ledger audit cli kernels)
   shoal_test_suite(${name})
 endforeach()
 target_link_libraries(test_noise PRIVATE shoal_simd)
+target_include_directories(test_noise SYSTEM PRIVATE ${SHOAL_BOOST_INCLUDE_DIR})
+# They compile the noise's core, whose arithmetic must be the library's.
+target_compile_options(test_noise PRIVATE -ffp-contract=off)
 target_link_libraries(test_kernels PRIVATE shoal_simd shoal_kernels)
+find_package(Eigen3 REQUIRED NO_MODULE)
+target_link_libraries(test_accounting PRIVATE Eigen3::Eigen)
 
 include(sampling/compile_checks.cmake)
 

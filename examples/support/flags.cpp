@@ -17,6 +17,13 @@ void add_privacy_flags(CLI::App& app, Flags& flags) {
                  "poisson, truncated_poisson, fixed_size, shuffle or balls_in_bins");
   app.add_option("--max-batch-size", flags.max_batch_size,
                  "The cap of truncated_poisson; by default six deviations above the batch size");
+  app.add_option("--noise", flags.noise,
+                 "independent, or correlated, which makes shuffle about as accurate as poisson");
+  shoal::Correlated& filter = flags.correlated;
+  app.add_option("--bands", filter.bands, "Of correlated noise; chosen if left out");
+  app.add_option("--strength", filter.strength, "Of correlated noise; chosen if left out");
+  app.add_option("--period", filter.period, "Of correlated noise; chosen if left out");
+  app.add_option("--max-bands", filter.max_bands, "The most bands to choose");
   app.add_option("--account-as", flags.account_as, "Another sampler to account as: a mismatch");
   app.add_option("--on-mismatch", flags.on_mismatch, "refuse or warn");
   app.add_option("--insecure-seed", flags.insecure_seed, "Repeats a run, with no guarantee");
@@ -25,7 +32,8 @@ void add_privacy_flags(CLI::App& app, Flags& flags) {
 void add_training_flags(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Training");
   app.add_option("--clip-norm", flags.clip_norm, "The bound on one example's gradient");
-  app.add_option("--learning-rate", flags.learning_rate, "Of SGD with a momentum of 0.9");
+  app.add_option("--learning-rate", flags.learning_rate,
+                 "Of SGD with a momentum of 0.9; by default 4, or more with correlated noise");
   app.add_option("--physical-batch-size", flags.physical_batch_size,
                  "The most examples in memory at once; it changes speed only");
   app.add_option("--timeout", flags.timeout, "The longest wait for another rank, in seconds");
@@ -71,7 +79,7 @@ void complete(Flags& flags, bool resumes) {
   if (flags.checkpoint.empty()) {
     flags.checkpoint = flags.resume;
   }
-  if (!std::isfinite(flags.learning_rate) || flags.learning_rate < 0) {
+  if (const double rate = flags.learning_rate.value_or(0); !std::isfinite(rate) || rate < 0) {
     throw std::invalid_argument("--learning-rate must be finite and at least 0");
   }
   require_distinct_files(flags);

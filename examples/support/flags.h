@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "shoal/privacy/noise.h"
+
 namespace examples {
 
 // The command line of fashion_mnist. An empty text stands for a flag that was left out.
@@ -15,12 +17,14 @@ struct Flags {
   std::int64_t batch_size = 1024;
   std::string sampler = "poisson";
   std::optional<std::int64_t> max_batch_size;
+  std::string noise = "independent";
+  shoal::Correlated correlated;
   std::string account_as;
   std::string on_mismatch = "refuse";
   std::optional<std::uint64_t> insecure_seed;
 
   double clip_norm = 0.1;
-  double learning_rate = 4;
+  std::optional<double> learning_rate;
   std::int64_t physical_batch_size = 256;
   double timeout = 600;
 

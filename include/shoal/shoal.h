@@ -17,6 +17,7 @@
 #include "shoal/privacy/errors.h"
 #include "shoal/privacy/key.h"
 #include "shoal/privacy/ledger.h"
+#include "shoal/privacy/noise.h"
 #include "shoal/privacy/plan.h"
 #include "shoal/privacy/report.h"
 #include "shoal/privacy/sampler.h"

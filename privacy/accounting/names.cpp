@@ -61,6 +61,10 @@ Accountant parse_accountant(std::string_view name) {
   return parse_enum<Accountant>("accountant", name, {Accountant::pld, Accountant::rdp});
 }
 
+Noise parse_noise(std::string_view name) {
+  return parse_enum("noise", name, detail::one_of_each<Noise>());
+}
+
 OnMismatch parse_on_mismatch(std::string_view name) {
   return parse_enum<OnMismatch>("on_mismatch", name, {OnMismatch::refuse, OnMismatch::warn});
 }

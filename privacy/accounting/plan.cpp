@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "privacy/accounting/correlated.h"
 #include "privacy/accounting/figures.h"
+#include "privacy/accounting/noise_choice.h"
 #include "privacy/accounting/plan_state.h"
 #include "privacy/accounting/rdp.h"
 #include "privacy/base/require.h"
+#include "privacy/sampling/cycle.h"
 #include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 
@@ -71,6 +74,17 @@ std::string mismatch_text(const Plan& plan) {
               " is epsilon = ", rounded_up(plan.epsilon()), ".");
 }
 
+std::string ways_out_of_mismatch(const Plan& plan) {
+  return text(
+      " Draw the batches by ", name_of(*plan.account_as()),
+      ", leave account_as out, or set on_mismatch to warn (--on-mismatch warn) to go ahead with "
+      "both figures.",
+      detail::traits_of(plan.sampling()).fixed_batch_sizes
+          ? " To keep batches of a fixed size at about poisson's accuracy, use shuffle with "
+            "noise=\"correlated\" (--noise correlated), and leave account_as out."
+          : "");
+}
+
 }  // namespace
 
 std::optional<std::string> accounting::delta_warning(double delta, std::int64_t records) {
@@ -102,6 +116,29 @@ void Plan::State::validate() const {
     shoal::validate(*account_as);
     accounting::require_support(*account_as, nominal_adjacency);
   }
+  if (const auto correlation = detail::correlation_of(noise)) {
+    require_correlation_applies();
+    detail::validate_period(sampling, correlation->period);
+  }
+}
+
+void Plan::State::require_correlation_applies() const {
+  accounting::require_correlation_applies(sampling, steps, !noise_schedule.empty());
+  if (account_as) {
+    throw PrivacyError(
+        "correlated noise takes no account_as: it changes how the batches are drawn, so no other "
+        "sampler's figure means anything for it. Leave account_as out.");
+  }
+}
+
+void Plan::State::choose_noise(const Correlated& wanted, std::optional<double> epsilon) {
+  shoal::validate(wanted);
+  require_correlation_applies();
+  noise = accounting::chosen_noise(wanted, {sampling, std::max<std::int64_t>(steps, 1), adjacency,
+                                            accountant, delta, epsilon, noise_multiplier});
+  if (epsilon) {
+    wanted_noise = wanted;
+  }
 }
 
 Accountant Plan::State::accountant_for(bool is_nominal) const {
@@ -117,7 +154,7 @@ Accountant Plan::State::accountant_for(bool is_nominal) const {
 
 PrivacyEvent Plan::State::event(bool is_nominal, std::int64_t count, double multiplier) const {
   require_steps(count);
-  PrivacyEvent event{is_nominal ? *account_as : sampling};
+  PrivacyEvent event{.sampling = is_nominal ? *account_as : sampling, .noise = noise};
   const auto size = std::max<std::int64_t>(1, std::ssize(noise_schedule));
   std::int64_t begin = 0;
   for (std::int64_t entry = 0; begin < count; ++entry) {
@@ -190,15 +227,15 @@ Plan::Plan(const Sampling& sampling, const PlanOptions& options)
             : default_adjacency(*state.account_as);
   }
   state.validate();
+  if (const Correlated* wanted = detail::correlated_in(options.noise)) {
+    state.choose_noise(*wanted, options.epsilon);
+  }
   if (options.epsilon) {
     state.calibrate(*options.epsilon);
     state.validate();
   }
   if (mismatch && options.on_mismatch == OnMismatch::refuse) {
-    throw PrivacyError(text(mismatch_text(*this), " Draw the batches by ",
-                            name_of(*state.account_as),
-                            ", leave account_as out, or set on_mismatch to warn (--on-mismatch "
-                            "warn) to go ahead with both figures."));
+    throw PrivacyError(mismatch_text(*this) + ways_out_of_mismatch(*this));
   }
   for (const std::string& message : warnings()) {
     warn(message);
@@ -231,6 +268,25 @@ const std::string& Plan::unit() const {
 
 Accountant Plan::accountant() const {
   return state_->accountant;
+}
+
+const Noise& Plan::noise() const {
+  return state_->noise;
+}
+
+double Plan::noise_rmse() const {
+  if (const auto correlation = detail::correlation_of(noise())) {
+    return noise_multiplier() * correlation->filter().error(steps());
+  }
+  // A step's noise stays for all the steps that are left.
+  double sum = 0;
+  auto left = static_cast<double>(steps());
+  for (const auto& [factor, count] : state_->event(false, steps(), 1).stages) {
+    const auto length = static_cast<double>(count);
+    sum += factor * factor * length * (left - (length - 1) / 2);
+    left -= length;
+  }
+  return steps() == 0 ? 0 : noise_multiplier() * std::sqrt(sum / static_cast<double>(steps()));
 }
 
 double Plan::noise_multiplier() const {

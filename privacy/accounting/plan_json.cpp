@@ -3,14 +3,20 @@
 #include <nlohmann/json.hpp>
 
 #include "privacy/accounting/figures.h"
+#include "privacy/accounting/noise_choice.h"
 #include "privacy/accounting/plan_state.h"
 #include "privacy/base/require.h"
+#include "privacy/noise/correlation.h"
 #include "privacy/sampling/traits.h"
 
 namespace shoal {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+// Before the sampler's name, under correlated noise. The first release skips keys that it does not
+// know, and would take the noise for independent; a sampler that it does not know, it refuses.
+constexpr std::string_view kCyclic = "cyclic_";
 
 Json json_of(const Sampling& sampling, Adjacency adjacency) {
   Json json{{"sampler", name_of(sampling)},
@@ -27,8 +33,13 @@ std::int64_t whole_number(const Json& json, const char* key) {
 }
 
 Sampling sampling_in(const Json& json) {
-  return parse_sampling(json.at("sampler").get<std::string>(), whole_number(json, "dataset_size"),
-                        whole_number(json, "batch_size"),
+  auto name = json.at("sampler").get<std::string>();
+  if (json.contains("noise")) {
+    detail::require(name.starts_with(kCyclic),
+                    "a plan with correlated noise needs a cyclic sampler");
+    name.erase(0, kCyclic.size());
+  }
+  return parse_sampling(name, whole_number(json, "dataset_size"), whole_number(json, "batch_size"),
                         json.contains("max_batch_size")
                             ? std::optional(whole_number(json, "max_batch_size"))
                             : std::nullopt,
@@ -75,6 +86,10 @@ std::string Plan::to_json() const {
   if (!noise_schedule().empty()) {
     json["noise_schedule"] = noise_schedule();
   }
+  detail::for_each_noise_setting(noise(), [&](const char* name, auto value) {
+    json["sampler"] = detail::text(kCyclic, name_of(sampling()));
+    json["noise"][name] = value;
+  });
   return one_line(json);
 }
 
@@ -98,6 +113,11 @@ Plan Plan::from_json(std::string_view json) {
       state->nominal_adjacency = parse_adjacency(other.at("adjacency").get<std::string>());
     }
     state->noise_schedule = plan.value("noise_schedule", std::vector<double>{});
+    if (plan.contains("noise")) {
+      const Json& noise = plan["noise"];
+      state->noise = Correlated{whole_number(noise, "bands"), noise.at("strength").get<double>(),
+                                whole_number(noise, "period")};
+    }
   } catch (const Json::exception& error) {
     throw std::invalid_argument(detail::text("this is not a plan: ", error.what()));
   }
@@ -125,11 +145,24 @@ std::vector<std::string> Plan::differences(const Plan& other) const {
 
 std::vector<std::string> Plan::differences_beyond_rounding(const Plan& other) const {
   std::vector<std::string> lines = differences(other);
-  const bool same_multiplier = equal_but_for_rounding(noise_multiplier(), other.noise_multiplier());
+  const auto could_have_chosen = [](const Plan& chooser, const Plan& rival) {
+    const std::optional<Correlated>& wanted = chooser.state_->wanted_noise;
+    return wanted &&
+           accounting::is_as_good({rival.noise(), rival.noise_multiplier()},
+                                  {chooser.noise(), chooser.noise_multiplier()}, *wanted,
+                                  chooser.steps()) &&
+           std::abs(rival.epsilon() / chooser.epsilon() - 1) <=
+               2 * accounting::kCalibrationTolerance;
+  };
+  const bool same_choice = noise() != other.noise() &&
+                           (could_have_chosen(*this, other) || could_have_chosen(other, *this));
+  const bool same_multiplier =
+      same_choice || equal_but_for_rounding(noise_multiplier(), other.noise_multiplier());
   const bool same_schedule =
       std::ranges::equal(noise_schedule(), other.noise_schedule(), equal_but_for_rounding);
   std::erase_if(lines, [&](const std::string& line) {
     return (same_multiplier && line.starts_with("noise_multiplier:")) ||
+           (same_choice && line.starts_with("noise:")) ||
            (same_schedule && line.starts_with("noise_schedule:"));
   });
   return lines;

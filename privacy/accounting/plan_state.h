@@ -25,17 +25,23 @@ struct Plan::State {
   double noise_multiplier = 0;
   std::vector<double> noise_schedule;
   std::string unit;
+  Noise noise;
+  // What `noise` was chosen from, if it was then calibrated.
+  std::optional<Correlated> wanted_noise;
 
   // Throws unless the settings make a plan.
   void validate() const;
   PrivacyEvent event(bool is_nominal, std::int64_t count, double multiplier) const;
   Accountant accountant_for(bool is_nominal) const;
+  // Sets `noise`. The rest must be valid.
+  void choose_noise(const Correlated& wanted, std::optional<double> epsilon);
   // Sets the noise multiplier. In a mismatch, the nominal epsilon meets the target.
   void calibrate(double epsilon);
   // Worked out once for each count.
   accounting::Figure figure(bool is_nominal, std::int64_t count);
 
  private:
+  void require_correlation_applies() const;
   accounting::Workload workload(bool is_nominal, std::int64_t count, double multiplier) const;
 
   std::mutex mutex_;

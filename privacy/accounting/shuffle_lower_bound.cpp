@@ -3,6 +3,7 @@
 #include "privacy/accounting/gaussian.h"
 #include "privacy/accounting/pld.h"
 #include "privacy/base/variants.h"
+#include "privacy/noise/correlation.h"
 
 // The attack of Chua et al. (2024): every other gradient is -1 and the target's is +1, and the
 // attacker looks at the largest output of each epoch. Every rounding here weakens the attack.
@@ -97,7 +98,7 @@ std::optional<double> epsilon_lower_bound(const PrivacyEvent& event, Adjacency a
                                           double delta) {
   accounting::require_delta(delta);
   const auto workload = accounting::Workload::of({event}, adjacency);
-  if (!attack_applies(event.sampling)) {
+  if (!attack_applies(event.sampling) || detail::correlated_in(event.noise) != nullptr) {
     return {};
   }
   const double upper = accounting::gaussian_epsilon(workload.mu(), delta);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "privacy/accounting/correlated.h"
 #include "privacy/accounting/truncation.h"
 #include "privacy/base/require.h"
 #include "privacy/base/variants.h"
@@ -128,10 +129,11 @@ double Releases::mu(Adjacency adjacency) const {
 
 Workload Workload::of(const std::vector<PrivacyEvent>& events, Adjacency adjacency) {
   Workload workload{.adjacency = adjacency};
-  for (const PrivacyEvent& event : events) {
-    validate(event.sampling);
-    validate_stages(event);
-    require_support(event.sampling, adjacency);
+  for (const PrivacyEvent& given : events) {
+    validate(given.sampling);
+    validate_stages(given);
+    require_support(given.sampling, adjacency);
+    const PrivacyEvent event = with_independent_noise(given);
     if (detail::traits_of(event.sampling).once_per_epoch) {
       const auto [whole, partial] = epochs_of(event, Round::down);
       add_releases(workload, event.sampling, steps_per_epoch(event.sampling), whole);

@@ -10,7 +10,7 @@
 namespace shoal::detail {
 
 // An honest log fails a statistical test, on either side, with at most this probability. No sampler
-// faces more than 18 such sides, which bounds the false alarms at 3.6 in 10,000.
+// faces more than 22 such sides, which bounds the false alarms at 4.4 in 10,000.
 inline constexpr double kTestLevel = 2e-5;
 
 // One finding for each kind, with all the evidence for it.

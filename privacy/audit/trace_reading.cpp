@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "privacy/audit/trace_cycle.h"
 #include "privacy/audit/trace_doubts.h"
 
 namespace shoal::detail {
@@ -12,8 +13,8 @@ namespace {
 // Holds one log against one claim, in one format after another.
 class Readings {
  public:
-  Readings(const TraceLog& log, const Sampling& sampling, std::optional<std::int64_t> claimed_steps)
-      : log_(log), sampling_(sampling), claimed_steps_(claimed_steps) {}
+  Readings(const TraceLog& log, const TraceClaim& claim)
+      : log_(log), sampling_(claim.sampling), period_(claim.period), claimed_steps_(claim.steps) {}
 
   // A log without a step 0 counts from 1, or began with an empty batch. The likelier origin is
   // taken, unless only the other one fits the claim.
@@ -48,7 +49,8 @@ class Readings {
     const std::int64_t claimed = claimed_steps_.value_or(logged);
     TraceReading reading{.summary =
                              summarize(trace.rows, sampling_, origin, std::max(logged, claimed))};
-    reading.findings = check_trace(reading.summary);
+    reading.findings = period_ ? check_cyclic_trace(reading.summary, trace.rows, *period_)
+                               : check_trace(reading.summary);
     // A log cannot show empty steps at its end, so it may fall short by chance.
     if (logged > claimed ||
         std::pow(chance_of_empty_step(sampling_), claimed - logged) < kTestLevel) {
@@ -65,6 +67,7 @@ class Readings {
 
   const TraceLog& log_;
   Sampling sampling_;
+  std::optional<std::int64_t> period_;
   std::optional<std::int64_t> claimed_steps_;
 };
 
@@ -160,9 +163,9 @@ void weigh_other_formats(const TraceLog& log, const TraceFormat& format, const T
 }  // namespace
 
 TraceReading settled_reading(const TraceLog& log, const TraceFormat& given,
-                             const Sampling& sampling, std::optional<std::int64_t> claimed_steps) {
-  const Readings readings(log, sampling, claimed_steps);
-  const std::int64_t records = dataset_size(sampling);
+                             const TraceClaim& claim) {
+  const Readings readings(log, claim);
+  const std::int64_t records = dataset_size(claim.sampling);
   TraceFormat format = log.format;
   std::vector<std::string> warnings;
   const bool choose_index = given.index_column.empty() && !given.as_written;

@@ -9,6 +9,13 @@
 
 namespace shoal::detail {
 
+struct TraceClaim {
+  Sampling sampling;
+  // Set under correlated noise.
+  std::optional<std::int64_t> period;
+  std::optional<std::int64_t> steps;
+};
+
 // A log as it was understood, and how it then fares against the claim.
 struct TraceReading {
   // Its rows are as summarize() leaves them.
@@ -25,6 +32,6 @@ struct TraceReading {
 // refutes the claim and another ordinary reading does not. The other is never simply taken: it
 // would lower epsilon on the strength of the very claim that is being tested.
 TraceReading settled_reading(const TraceLog& log, const TraceFormat& given,
-                             const Sampling& sampling, std::optional<std::int64_t> claimed_steps);
+                             const TraceClaim& claim);
 
 }  // namespace shoal::detail

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "privacy/audit/trace_log.h"
@@ -15,6 +17,19 @@ struct TraceRow {
   std::int64_t index = 0;
   bool operator==(const TraceRow&) const = default;
 };
+
+// Calls `visit` with each run of rows that agree in `field`.
+template <typename Field>
+void for_each_run(std::span<const TraceRow> rows, Field TraceRow::* field, const auto& visit) {
+  while (!rows.empty()) {
+    std::size_t length = 1;
+    while (length < rows.size() && rows[length].*field == rows.front().*field) {
+      ++length;
+    }
+    visit(rows.first(length));
+    rows = rows.subspan(length);
+  }
+}
 
 struct Trace {
   std::vector<TraceRow> rows;

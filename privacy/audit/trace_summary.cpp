@@ -10,26 +10,6 @@
 namespace shoal::detail {
 namespace {
 
-// Calls `visit` with each run of rows that agree in `field`.
-template <typename Field>
-void for_each_run(std::span<const TraceRow> rows, Field TraceRow::* field, const auto& visit) {
-  while (!rows.empty()) {
-    std::size_t length = 1;
-    while (length < rows.size() && rows[length].*field == rows.front().*field) {
-      ++length;
-    }
-    visit(rows.first(length));
-    rows = rows.subspan(length);
-  }
-}
-
-void note(TraceSummary::Offences& offences, const TraceRow& row, const TraceRow& earlier = {}) {
-  if (offences.count++ == 0 || row.step < offences.example.step) {
-    offences.example = row;
-    offences.earlier = earlier;
-  }
-}
-
 void add_batch(TraceSummary& summary, std::span<const TraceRow> rows) {
   std::uint64_t hash = 0;
   for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -47,10 +27,10 @@ void add_repeats(TraceSummary& summary, std::span<const TraceRow> uses, std::int
     const std::int32_t step = uses[i].step - summary.origin;
     const std::int32_t previous = uses[i - 1].step - summary.origin;
     if (step == previous) {
-      note(summary.repeated_in_step, uses[i], uses[i - 1]);
+      summary.repeated_in_step.note(uses[i], uses[i - 1]);
     }
     if (step / epoch_steps == previous / epoch_steps) {
-      note(summary.repeated_in_epoch, uses[i], uses[i - 1]);
+      summary.repeated_in_epoch.note(uses[i], uses[i - 1]);
     }
     if (step % 2 == 1 && step - 1 == previous) {
       ++summary.neighbouring_steps;
@@ -79,7 +59,7 @@ TraceSummary summarize(std::span<TraceRow> rows, const Sampling& sampling, std::
     add_repeats(summary, uses, epoch_steps);
     const std::int64_t index = uses.front().index;
     if (index < 0 || index >= records) {
-      std::ranges::for_each(uses, [&](const TraceRow& row) { note(summary.out_of_range, row); });
+      std::ranges::for_each(uses, [&](const TraceRow& row) { summary.out_of_range.note(row); });
       return;
     }
     --unused;

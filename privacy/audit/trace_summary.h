@@ -26,6 +26,13 @@ struct TraceSummary {
     TraceRow example;
     // The row that the example repeats.
     TraceRow earlier;
+
+    void note(const TraceRow& row, const TraceRow& repeated = {}) {
+      if (count++ == 0 || row.step < example.step) {
+        example = row;
+        earlier = repeated;
+      }
+    }
   };
 
   Sampling sampling;

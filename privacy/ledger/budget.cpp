@@ -7,6 +7,7 @@
 #include "privacy/accounting/figures.h"
 #include "privacy/accounting/renyi_filter.h"
 #include "privacy/base/text.h"
+#include "privacy/noise/correlation.h"
 
 namespace shoal::ledger {
 namespace {
@@ -83,6 +84,9 @@ std::string what_would_fit(double left, const Plan& plan, const BudgetTerms& ter
       steps > 0) {
     advice += text(", or with steps = ", steps, " at its present noise_multiplier of ",
                    exactly(plan.noise_multiplier()));
+  }
+  if (detail::correlated_in(plan.noise()) != nullptr) {
+    advice += ", if the noise stays " + detail::in_words(plan.noise());
   }
   return advice;
 }

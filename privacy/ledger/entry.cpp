@@ -6,6 +6,7 @@
 #include "privacy/accounting/renyi_filter.h"
 #include "privacy/base/json_fields.h"
 #include "privacy/base/variants.h"
+#include "privacy/noise/correlation.h"
 
 namespace shoal::ledger {
 namespace {
@@ -139,16 +140,22 @@ double number_field(const nlohmann::json& fields, const char* name) {
 
 std::int64_t version_needed_by(const Entry& entry) {
   // Version 1 would state an epsilon without a word of the updates that it does not cover.
+  // Version 2 knows only independent noise.
   return detail::visit_cases(
-      entry.what, [](const BeginEntry&) { return 1; },
+      entry.what,
+      [](const BeginEntry& begin) {
+        return detail::correlated_in(begin.info.plan.noise()) != nullptr ? 3 : 1;
+      },
       [](const CountEntry& count) { return count.outside_updates ? 2 : 1; },
       [](const ResumeEntry& resume) { return resume.outside_updates ? 2 : 1; },
       [](const VoidEntry&) { return 1; }, [](const UpgradeEntry&) { return 2; });
 }
 
-std::string header_body(std::string_view ledger_id, const std::optional<BudgetTerms>& budget) {
+std::string header_body(std::string_view ledger_id, const std::optional<BudgetTerms>& budget,
+                        std::int64_t version) {
   std::string body =
-      detail::text(kSignature, R"("version":)", budget ? 2 : 1, R"(,"id":")", ledger_id, '"');
+      detail::text(kSignature, R"("version":)", std::max<std::int64_t>(version, budget ? 2 : 1),
+                   R"(,"id":")", ledger_id, '"');
   if (!budget) {
     return body;
   }

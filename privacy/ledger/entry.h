@@ -16,7 +16,7 @@
 namespace shoal::ledger {
 
 // The newest that can be read. A ledger states the oldest whose readers would not misread it.
-inline constexpr std::int64_t kVersion = 2;
+inline constexpr std::int64_t kVersion = 3;
 // How every ledger begins.
 inline constexpr std::string_view kSignature = R"({"format":"shoal-ledger",)";
 // Enough of a line to tell that it voids a run.
@@ -83,7 +83,8 @@ struct Entry {
 std::int64_t version_needed_by(const Entry& entry);
 
 // A line's body is all that comes before its checksum field.
-std::string header_body(std::string_view ledger_id, const std::optional<BudgetTerms>& budget = {});
+std::string header_body(std::string_view ledger_id, const std::optional<BudgetTerms>& budget = {},
+                        std::int64_t version = 1);
 std::string body_of(const Entry& entry);
 // Throws std::invalid_argument with the cause.
 Entry parse_entry(std::string_view line);

@@ -50,11 +50,13 @@ Contents read_contents(const std::filesystem::path& path) {
   return contents;
 }
 
-File::File(const std::filesystem::path& path, const std::optional<BudgetTerms>& budget)
+File::File(const std::filesystem::path& path, const std::optional<BudgetTerms>& budget,
+           std::int64_t version)
     : descriptor_(path, O_RDWR | O_CREAT, "ledger " + path.string()),
       path_(std::filesystem::absolute(path)),
       contents_(path.string()),
-      budget_if_new_(budget) {
+      budget_if_new_(budget),
+      version_if_new_(version) {
   if (!S_ISREG(descriptor_.status().st_mode)) {
     throw FileError(text("cannot write ledger ", path.string(), ": it is not a regular file"));
   }
@@ -150,7 +152,7 @@ void File::write(const std::vector<Entry>& entries) {
   ChecksumChain chain;
   std::string lines = contents_.ends_in_newline() ? "" : "\n";
   if (contents_.id().empty()) {
-    lines += chain.seal(header_body(detail::random_id(), budget_if_new_));
+    lines += chain.seal(header_body(detail::random_id(), budget_if_new_, version_if_new_));
   } else {
     chain.restart_from(contents_.checksum(contents_.lines()));
   }

@@ -19,9 +19,10 @@ Contents read_contents(const std::filesystem::path& path);
 // a lock on byte 0, and the writer of run n holds a lock on byte n.
 class File {
  public:
-  // Creates it if need be, and then with `budget`. Throws FileError if it is unwritable, damaged or
-  // no ledger.
-  explicit File(const std::filesystem::path& path, const std::optional<BudgetTerms>& budget = {});
+  // Creates it if need be, and then with `budget` and at least `version`. Throws FileError if it is
+  // unwritable, damaged or no ledger.
+  explicit File(const std::filesystem::path& path, const std::optional<BudgetTerms>& budget = {},
+                std::int64_t version = 1);
 
   // Reads what others have added, then appends the entries that `decide` returns, durably. If
   // that fails, it throws FileError and the file is as it was.
@@ -49,6 +50,7 @@ class File {
   std::filesystem::path path_;
   Contents contents_;
   std::optional<BudgetTerms> budget_if_new_;
+  std::int64_t version_if_new_;
   std::set<std::int64_t> claimed_;
   // A failed write could not be undone, so what the file says is unknown.
   bool in_doubt_ = false;

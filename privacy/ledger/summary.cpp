@@ -17,7 +17,8 @@ Report report_on(const RunRecord& run) {
     report.warnings.push_back(detail::text(
         "Lost steps: ", run.lost_steps, " of the ", run.charged,
         " steps that are charged did not train these weights, as the run was resumed from an ",
-        "earlier checkpoint or skipped to a new epoch. They still count towards epsilon."));
+        "earlier checkpoint or skipped to a new epoch or period. They still count towards "
+        "epsilon."));
   }
   if (run.assumed_no_lost_steps) {
     report.caveats.emplace_back("this run resumed without its ledger, so steps may be missing");

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "privacy/accounting/correlated.h"
 #include "privacy/accounting/figures.h"
 #include "privacy/accounting/plan_state.h"
 #include "privacy/accounting/workload.h"
@@ -37,7 +38,8 @@ std::vector<LedgerRun> listed(const std::vector<RunRecord>& runs) {
                     .sampler = std::string(name_of(plan.sampling())),
                     .adjacency = std::string(name_of(plan.adjacency())),
                     .unit = plan.unit(),
-                    .independence = std::string(name_of(level))});
+                    .independence = std::string(name_of(level)),
+                    .noise = plan.noise()});
   }
   return list;
 }
@@ -77,6 +79,16 @@ void add_faults_of_others(Report& report, const std::vector<RunRecord>& runs) {
       [](const RunRecord& run) { return run.assumed_no_lost_steps; });
   add("also had updates without noise, which epsilon does not cover",
       [](const RunRecord& run) { return run.info.outside_updates; });
+
+  const auto is_unreviewed = [](const RunRecord& run) {
+    return run.charged > 0 &&
+           accounting::uses_cyclic_bound(run.info.plan.sampling(), run.info.plan.noise());
+  };
+  if (const std::string subject = others_that(is_unreviewed, report, runs); !subject.empty()) {
+    report.total_epsilon_note +=
+        text(" For ", subject,
+             ", it rests on a bound for correlated noise that has had no outside review.");
+  }
 
   std::int64_t weakest = 0;
   Independence level = parse_independence(report.independence);

@@ -53,7 +53,8 @@ class Writer::State {
   State(const std::optional<std::filesystem::path>& path, RunInfo info)
       : own_info(info), run{detail::random_id(), std::move(info)} {
     if (path) {
-      file.emplace(*path);
+      // An older reader then asks for an upgrade, where it would call a later line damaged.
+      file.emplace(*path, std::nullopt, version_needed_by({0, BeginEntry{run.id, run.info}}));
       announce(run, Arrival::undecided);
     }
   }

@@ -82,7 +82,7 @@ class Writer {
   void give_back_first_step();
 
   // Moves steps() forward to `steps`, or to the plan's end if that is earlier. Skipped steps count
-  // as spent. BallsInBins needs this after resume(), to reach the next epoch.
+  // as spent. After resume(), some samplers need this to reach the next epoch or period.
   void skip_to(std::int64_t steps);
 
   // Records for good that a step reached only `level`, unless the run is already that low. Call it

@@ -4,43 +4,55 @@
 #include <cstdint>
 #include <cstring>
 
-// From key stream to noisy value, for the CPU and the GPU alike. Nothing here branches or calls the
-// maths library for more than a square root, so the CPU's loops over it vectorise.
-#ifdef __CUDACC__
-#define SHOAL_HOST_DEVICE __host__ __device__ __forceinline__
-#else
-#define SHOAL_HOST_DEVICE [[gnu::always_inline]] inline
-#endif
+#include "privacy/base/host_device.h"
 
+// Box-Muller on the leading bits of two uniform reals, with a bound on its distance from the true
+// transform of the whole reals. docs/randomness.md derives the bound, and `make check-noise` tries
+// it on every input in float. Nothing here branches, so the CPU's loops over it vectorise.
 namespace shoal::detail {
 
-// The stream and the noise are cut into tiles. Words i and i + kHalfTile of a tile give its values
-// i and i + kHalfTile, so that vector code never has to move anything between lanes.
-inline constexpr int kWordsPerBlock = 8;
-inline constexpr int kTile = 1024;
-inline constexpr int kHalfTile = kTile / 2;
+template <typename Real>
+struct Precision;
 
-// A NoiseRequest's numbers, with the grid as the unit.
-struct NoiseScales {
-  double inverse_grid = 1;
-  double stddev_in_grid_units = 0;
-  double scaled_grid = 1;
+template <>
+struct Precision<float> {
+  using Word = std::uint32_t;
+  using Signed = std::int32_t;
+  static constexpr int kMantissaBits = 23;
+  static constexpr int kSeriesTerms = 5;
+  static constexpr float kRoundoff = 0x1p-24F;
 };
 
+template <>
+struct Precision<double> {
+  using Word = std::uint64_t;
+  using Signed = std::int64_t;
+  static constexpr int kMantissaBits = 52;
+  static constexpr int kSeriesTerms = 10;
+  static constexpr double kRoundoff = 0x1p-53;
+};
+
+template <typename Real>
+using WordOf = typename Precision<Real>::Word;
+
+// The errors of the two elementary functions, in units of kRoundoff.
+inline constexpr int kRadiusRoundings = 6;
+inline constexpr int kDirectionRoundings = 5;
+
+// The true radius is within slack + kRadiusRoundings * kRoundoff * value of `value`.
+template <typename Real>
+struct Radius {
+  Real value;
+  Real slack;
+};
+
+template <typename Real>
 struct Point {
-  double x;
-  double y;
-};
-
-// A number in (0, 1], as (1 - s) / (1 + s) / 2^halvings with |s| < 0.172.
-struct ReducedUniform {
-  double halvings;
-  double s;
+  Real x;
+  Real y;
 };
 
 namespace core {
-
-inline constexpr std::uint64_t kMantissa = (std::uint64_t{1} << 52) - 1;
 
 template <typename To, typename From>
 SHOAL_HOST_DEVICE To cast_bits(From from) {
@@ -49,81 +61,99 @@ SHOAL_HOST_DEVICE To cast_bits(From from) {
   return to;
 }
 
-// 2^exponent * (1 + mantissa / 2^52). Before AVX-512, vectors cannot convert 64-bit integers.
-SHOAL_HOST_DEVICE double make_double(int exponent, std::uint64_t mantissa) {
-  return cast_bits<double>(static_cast<std::uint64_t>(1023 + exponent) << 52 | mantissa);
-}
+template <int N>
+inline constexpr double kFactorial = N * kFactorial<N - 1>;
+template <>
+inline constexpr double kFactorial<0> = 1;
 
-// first + x * (second + x * (...))
-template <typename... Rest>
-SHOAL_HOST_DEVICE double polynomial([[maybe_unused]] double x, double first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) {
-    return first;
+// 4 atanh(s) / s = 4 + 4 s^2 / 3 + 4 s^4 / 5 + ...
+template <typename Real, int Term = 0>
+SHOAL_HOST_DEVICE Real log_series([[maybe_unused]] Real square) {
+  constexpr auto kCoefficient = static_cast<Real>(4.0 / (2 * Term + 1));
+  if constexpr (Term + 1 == Precision<Real>::kSeriesTerms) {
+    return kCoefficient;
   } else {
-    return first + x * polynomial(x, rest...);
+    return kCoefficient + square * log_series<Real, Term + 1>(square);
   }
 }
 
-SHOAL_HOST_DEVICE ReducedUniform reduce(double uniform) {
-  constexpr std::uint64_t kOne = 0x3FF0000000000000;
-  constexpr std::uint64_t kRootOfHalf = 0x3FE6A09E667F3BCD;
-  // uniform = m / 2^halvings, with m between the roots of 1/2 and 2.
-  const std::uint64_t shifted = cast_bits<std::uint64_t>(uniform) + (kOne - kRootOfHalf);
-  const auto m = cast_bits<double>((shifted & kMantissa) + kRootOfHalf);
-  return {(0x1p52 + 1023) - make_double(52, shifted >> 52), (1 - m) / (1 + m)};
-}
-
-// (cos, sin) of an angle within pi/4 of 0, by their Taylor series, to double precision.
-SHOAL_HOST_DEVICE Point on_circle(double angle) {
-  const double square = angle * angle;
-  return {polynomial(square, 1.0, -1.0 / 2, 1.0 / 24, -1.0 / 720, 1.0 / 40320, -1.0 / 3628800,
-                     1.0 / 479001600, -1.0 / 87178291200, 1.0 / 20922789888000),
-          angle * polynomial(square, 1.0, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880,
-                             -1.0 / 39916800, 1.0 / 6227020800, -1.0 / 1307674368000)};
+// cos(x) from power 0, and sin(x) / x from power 1.
+template <typename Real, int Power>
+SHOAL_HOST_DEVICE Real circle_series([[maybe_unused]] Real square) {
+  constexpr auto kCoefficient = static_cast<Real>(1 / kFactorial<Power>);
+  if constexpr (Power / 2 + 1 == Precision<Real>::kSeriesTerms) {
+    return kCoefficient;
+  } else {
+    return kCoefficient - square * circle_series<Real, Power + 2>(square);
+  }
 }
 
 }  // namespace core
 
-// Box-Muller turns two words into two normal values. The radius takes 74 bits: all of `first`, and
-// bits 52 to 61 of `second`. So it reaches 10.19, where 53 bits would stop at 8.6.
-SHOAL_HOST_DEVICE ReducedUniform uniform_for_radius(std::uint64_t first, std::uint64_t second) {
-  const std::uint64_t low_bits = (first & 0xFFF) | (second >> 40 & 0x3FF000);
-  const double high = core::make_double(0, first >> 12) - 1;
-  const double low = core::make_double(-22, low_bits) - (0x1p-22 - 0x1p-75);
-  return core::reduce(high + low);
+// The root of -2 ln U, where U begins with all bits of `word` but the lowest, as vectors convert
+// only signed integers. If those are all 0, the radius has no bound, and neither has the slack.
+template <typename Real>
+SHOAL_HOST_DEVICE Radius<Real> radius_of(WordOf<Real> word) {
+  using Word = WordOf<Real>;
+  using Signed = typename Precision<Real>::Signed;
+  constexpr int kShift = Precision<Real>::kMantissaBits;
+  constexpr int kLeadingBits = 8 * sizeof(Word) - 1;
+  constexpr auto kTwoLog2 = static_cast<Real>(1.3862943611198906188);
+  const auto one = core::cast_bits<Word>(Real{1});
+  const auto root_of_half = core::cast_bits<Word>(static_cast<Real>(0.70710678118654752440));
+
+  const auto leading = static_cast<Real>(static_cast<Signed>(word >> 1));
+  // U = m / 2^halvings, with m between the roots of 1/2 and 2.
+  const Word shifted = core::cast_bits<Word>(leading) + (one - root_of_half);
+  const auto m = core::cast_bits<Real>((shifted & ((Word{1} << kShift) - 1)) + root_of_half);
+  const auto halvings =
+      static_cast<Real>(static_cast<Signed>(kLeadingBits + (one >> kShift) - (shifted >> kShift)));
+  const Real s = (1 - m) / (1 + m);
+  const Real value = std::sqrt(kTwoLog2 * halvings + s * core::log_series(s * s));
+
+  constexpr auto kTwoAndMargin = static_cast<Real>(2.1);
+  constexpr Real kForRounding = kTwoAndMargin * Precision<Real>::kRoundoff;
+  return {value, (kForRounding * leading + kTwoAndMargin) / (leading * value)};
 }
 
-// The root of -2 ln(u) = 2 ln(2) halvings + 4 atanh(s), by its Taylor series, to double precision.
-SHOAL_HOST_DEVICE double gaussian_radius(ReducedUniform u) {
-  constexpr double kLog2 = 0.6931471805599453;
-  return sqrt(2 * kLog2 * u.halvings + u.s * core::polynomial(u.s * u.s, 4.0, 4.0 / 3, 4.0 / 5,
-                                                              4.0 / 7, 4.0 / 9, 4.0 / 11, 4.0 / 13,
-                                                              4.0 / 15, 4.0 / 17, 4.0 / 19));
+// The point at the angle (V - 1/2) pi / 2, where V begins with all bits of `word` but the lowest
+// two. Those choose among the mirror images that cover the other three quarters of the circle.
+// Each coordinate is within kDirectionRoundings * kRoundoff of the true one.
+template <typename Real>
+SHOAL_HOST_DEVICE Point<Real> direction_of(WordOf<Real> word) {
+  using Word = WordOf<Real>;
+  constexpr int kTop = 8 * sizeof(Word) - 1;
+  constexpr Word kSign = Word{1} << kTop;
+  constexpr auto kStep = static_cast<Real>(0.78539816339744830962 / static_cast<double>(kSign));
+  const auto centred = static_cast<typename Precision<Real>::Signed>((word & ~Word{3}) ^ kSign);
+  const Real angle = static_cast<Real>(centred) * kStep;
+  const Real square = angle * angle;
+  const Word x = core::cast_bits<Word>(core::circle_series<Real, 0>(square)) ^ (word << kTop);
+  const auto y = core::cast_bits<Word>(angle * core::circle_series<Real, 1>(square));
+  const Word exchange = (x ^ y) & (0 - (word >> 1 & 1));
+  return {core::cast_bits<Real>(x ^ exchange), core::cast_bits<Real>(y ^ exchange)};
 }
 
-// The direction takes the other 54 bits of `second`: 52 for an angle in a quarter of the circle,
-// and the top two for the mirror images that cover the other three.
-SHOAL_HOST_DEVICE Point uniform_direction(std::uint64_t second) {
-  constexpr double kQuarterTurn = 1.5707963267948966;
-  constexpr std::uint64_t kSign = std::uint64_t{1} << 63;
-  const Point point =
-      core::on_circle((core::make_double(0, second & core::kMantissa) - 1.5) * kQuarterTurn);
-  const std::uint64_t x = core::cast_bits<std::uint64_t>(point.x) ^ (second & kSign);
-  const auto y = core::cast_bits<std::uint64_t>(point.y);
-  const std::uint64_t exchange = (x ^ y) & (0 - (second >> 62 & 1));
-  return {core::cast_bits<double>(x ^ exchange), core::cast_bits<double>(y ^ exchange)};
-}
+// A weighted sum of pairs of normal values. Each true coordinate is within `error` of it, and the
+// bound leaves room for one more addition.
+template <typename Real>
+struct NoisePair {
+  Real x = 0;
+  Real y = 0;
+  Real error = 0;
+};
 
-// Two independent normal values of the given deviation.
-SHOAL_HOST_DEVICE Point gaussian_pair(std::uint64_t first, std::uint64_t second, double stddev) {
-  const double radius = stddev * gaussian_radius(uniform_for_radius(first, second));
-  const Point direction = uniform_direction(second);
-  return {radius * direction.x, radius * direction.y};
-}
-
-// `noise` is in grid units. Adding 0 turns -0 into +0, whose sign would lie below the grid.
-SHOAL_HOST_DEVICE double noisy_value(double value, double noise, const NoiseScales& scales) {
-  return rint(value * scales.inverse_grid + noise) * scales.scaled_grid + 0.0;
+// Add the terms by falling `lag`, down to 0: each then passes through at most lag + 1 additions.
+template <typename Real>
+SHOAL_HOST_DEVICE NoisePair<Real> with_term(NoisePair<Real> sum, Real weight, int lag,
+                                            Radius<Real> radius, Point<Real> direction) {
+  // The weight's rounding, two products, the caller's addition, and a margin of one.
+  constexpr int kOtherRoundings = 5;
+  const int roundings = kRadiusRoundings + kDirectionRoundings + kOtherRoundings + lag + 1;
+  const Real relative = static_cast<Real>(roundings) * Precision<Real>::kRoundoff;
+  const Real length = weight * radius.value;
+  return {sum.x + length * direction.x, sum.y + length * direction.y,
+          sum.error + std::fabs(weight) * (radius.slack + relative * radius.value)};
 }
 
 }  // namespace shoal::detail

@@ -4,13 +4,16 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <cstring>
+#include <functional>
+#include <vector>
 
 #include "privacy/base/require.h"
-#include "privacy/noise/chacha_core.h"
-#include "privacy/noise/gaussian_core.h"
+#include "privacy/noise/exact_move.h"
+#include "privacy/noise/further_bits.h"
+#include "privacy/noise/job_core.h"
 #include "privacy/random/keys.h"
 #include "privacy/random/stream.h"
+#include "shoal/privacy/noise.h"
 
 // Highway compiles what follows once for each kind of vector. The compiler vectorises the loops,
 // whose arithmetic is shared with the GPU.
@@ -26,66 +29,95 @@ namespace {
 
 constexpr std::size_t kCacheLine = 64;
 
-// Noise is always made a whole tile at a time, by the same instructions, so a value cannot depend
-// on where a slice ends. A tile stays in the first-level cache.
+// A tile stays in the first-level cache.
 struct alignas(kCacheLine) Workspace {
-  std::array<std::uint64_t, kTile> words;
-  // Until the last loop of draw_tile(), it holds that function's partial results.
-  std::array<double, kTile> noise;
+  std::array<std::uint32_t, kTile> words;
+  std::array<float, kHalfTile> radii;
+  std::array<float, kHalfTile> slacks;
+  std::array<float, kTile> noise;
+  std::array<float, kTile> errors;
+  std::array<std::uint32_t, kTile> is_left;
 
   ~Workspace() { wipe(this, sizeof(*this)); }
 };
 
-// gaussian_pair() in three loops: one would be too long a chain for the processor to overlap
-// rounds.
-HWY_INLINE void draw_tile(Workspace& work, double stddev) {
-  auto& [words, noise] = work;
+// In two loops: one would be too long a chain for the processor to overlap rounds.
+template <bool IsFirst>
+HWY_INLINE void add_term(Workspace& work, float weight, int lag) {
   for (std::size_t i = 0; i < kHalfTile; ++i) {
-    const ReducedUniform uniform = uniform_for_radius(words[i], words[i + kHalfTile]);
-    noise[i] = uniform.halvings;
-    noise[i + kHalfTile] = uniform.s;
+    const Radius<float> radius = radius_of<float>(work.words[i]);
+    work.radii[i] = radius.value;
+    work.slacks[i] = radius.slack;
   }
   for (std::size_t i = 0; i < kHalfTile; ++i) {
-    noise[i] = stddev * gaussian_radius({noise[i], noise[i + kHalfTile]});
-  }
-  for (std::size_t i = 0; i < kHalfTile; ++i) {
-    const Point direction = uniform_direction(words[i + kHalfTile]);
-    noise[i + kHalfTile] = noise[i] * direction.y;
-    noise[i] *= direction.x;
+    NoisePair<float> sum;
+    if constexpr (!IsFirst) {
+      sum = {work.noise[i], work.noise[i + kHalfTile], work.errors[i]};
+    }
+    sum = with_term(sum, weight, lag, {work.radii[i], work.slacks[i]},
+                    direction_of<float>(work.words[i + kHalfTile]));
+    work.noise[i] = sum.x;
+    work.noise[i + kHalfTile] = sum.y;
+    work.errors[i] = work.errors[i + kHalfTile] = sum.error;
   }
 }
 
+HWY_INLINE void draw_tile(Workspace& work, std::span<KeyStream> streams,
+                          const NoiseScales& scales) {
+  for (int lag = scales.terms - 1; lag >= 0; --lag) {
+    streams[lag].fill(work.words);
+    const auto weight = static_cast<float>(scales.stddev_in_grid_units * scales.weights[lag]);
+    lag == scales.terms - 1 ? add_term<true>(work, weight, lag)
+                            : add_term<false>(work, weight, lag);
+  }
+}
+
+// Calls `on_undecided` with the index of each value that float cannot decide.
 template <typename Real>
-HWY_INLINE void noise_slice(std::span<Real> values, const Key& key, const NoiseRequest& request,
-                            NoiseScales scales) {
-  KeyStream stream(key, request.step, request.offset / kTile * (kTile / kWordsPerBlock));
+HWY_INLINE void noise_slice(Real* HWY_RESTRICT values, const Key& key, const NoiseJob& job,
+                            const std::function<void(std::int64_t)>& on_undecided) {
+  std::vector<KeyStream> streams;
+  streams.reserve(job.scales.terms);
+  for (int lag = 0; lag < job.scales.terms; ++lag) {
+    streams.emplace_back(key, job.step - lag, job.offset / kTile * (kTile / kWordsPerBlock));
+  }
+  const Grid<Real> grid(job.scales);
   Workspace work;
-  std::size_t skipped = request.offset % kTile;
-  while (!values.empty()) {
-    const std::size_t count = std::min(values.size(), kTile - skipped);
+  std::size_t skipped = job.offset % kTile;
+  for (std::int64_t start = 0; start < job.count;) {
+    const std::size_t count = std::min<std::size_t>(job.count - start, kTile - skipped);
+    Real* const tile = values + start;
     // The sum arrives from memory while the noise is drawn.
     for (std::size_t i = 0; i < count; i += kCacheLine / sizeof(Real)) {
-      hwy::Prefetch(&values[i]);
+      hwy::Prefetch(tile + i);
     }
-    stream.fill(work.words);
-    draw_tile(work, scales.stddev_in_grid_units);
+    draw_tile(work, streams, job.scales);
+    std::uint32_t left = 0;
     for (std::size_t i = 0; i < count; ++i) {
-      values[i] = static_cast<Real>(noisy_value(values[i], work.noise[skipped + i], scales));
+      Attempt<Real> attempt =
+          attempt_in_float(tile[i], work.noise[skipped + i], work.errors[skipped + i], grid);
+      tile[i] = attempt.value;
+      work.is_left[i] = attempt.is_done ? 0 : 1;
+      left += work.is_left[i];
     }
-    values = values.subspan(count);
+    for (std::size_t i = 0; left > 0; --left, ++i) {
+      i = std::find(work.is_left.begin() + i, work.is_left.end(), 1) - work.is_left.begin();
+      on_undecided(start + static_cast<std::int64_t>(i));
+    }
+    start += static_cast<std::int64_t>(count);
     skipped = 0;
   }
 }
 
 // Highway's tables cannot hold a template.
-void noise_floats(std::span<float> values, const Key& key, const NoiseRequest& request,
-                  NoiseScales scales) {
-  noise_slice(values, key, request, scales);
+void noise_floats(float* values, const Key& key, const NoiseJob& job,
+                  const std::function<void(std::int64_t)>& on_undecided) {
+  noise_slice(values, key, job, on_undecided);
 }
 
-void noise_doubles(std::span<double> values, const Key& key, const NoiseRequest& request,
-                   NoiseScales scales) {
-  noise_slice(values, key, request, scales);
+void noise_doubles(double* values, const Key& key, const NoiseJob& job,
+                   const std::function<void(std::int64_t)>& on_undecided) {
+  noise_slice(values, key, job, on_undecided);
 }
 
 }  // namespace
@@ -96,17 +128,11 @@ HWY_AFTER_NAMESPACE();
 namespace shoal::detail {
 namespace {
 
-constexpr int kGridBitsBelowStddev = 16;
+// Rounding adds at most 1/49,152 to the variance. A finer grid would leave more values undecided.
+constexpr int kGridBitsBelowStddev = 6;
 
 HWY_EXPORT(noise_floats);
 HWY_EXPORT(noise_doubles);
-
-NoiseScales noise_scales(const NoiseRequest& request) {
-  const double grid = noise_grid(request.stddev);
-  return {.inverse_grid = 1 / grid,
-          .stddev_in_grid_units = request.stddev / grid,
-          .scaled_grid = grid * request.scale};
-}
 
 template <typename Real, typename Kernel>
 void add_noise_with(Kernel kernel, std::span<Real> values, const Key& key,
@@ -118,7 +144,12 @@ void add_noise_with(Kernel kernel, std::span<Real> values, const Key& key,
     }
     return;
   }
-  kernel(values, key, request, noise_scales(request));
+  const Wiped<NoiseJob> job{noise_job(key, request, std::ssize(values))};
+  kernel(values.data(), key, job.value, [&](std::int64_t index) {
+    const std::int64_t position = request.offset + index;
+    values[index] = settled(values[index], takes_y(position),
+                            words_of_pair(key, job.value, pair_of(position)), job.value.scales);
+  });
 }
 
 }  // namespace
@@ -130,6 +161,13 @@ void validate(const NoiseRequest& request) {
           "the noise's standard deviation must be 0, or between 1e-200 and 1e200, got ",
           request.stddev);
   require(std::isfinite(request.scale), "a noisy sum's scale must be finite, got ", request.scale);
+  const std::span<const double> weights = request.weights;
+  require(
+      !weights.empty() && weights.size() - 1 <= request.step && std::ssize(weights) <= kMaxBands,
+      "the noise of step ", request.step, " cannot have ", weights.size(), " terms");
+  require(weights.front() == 1 &&
+              std::ranges::all_of(weights, [](double weight) { return std::abs(weight) <= 1; }),
+          "the noise's first weight must be 1, and the others between -1 and 1");
 }
 
 double noise_grid(double stddev) {
@@ -138,9 +176,18 @@ double noise_grid(double stddev) {
 }
 
 NoiseJob noise_job(const Key& key, const NoiseRequest& request, std::int64_t count) {
-  NoiseJob job{{}, request.step, request.offset, count, noise_scales(request)};
-  std::memcpy(job.key, KeyAccess::bytes(key).data(), sizeof(job.key));
-  return job;
+  const double grid = noise_grid(request.stddev);
+  return {.key = chacha_key(key),
+          .further_key = chacha_key(key_of_further_bits(key, 0)),
+          .step = request.step,
+          .offset = request.offset,
+          .count = count,
+          .scales = {.grid = grid,
+                     .inverse_grid = 1 / grid,
+                     .stddev_in_grid_units = request.stddev / grid,
+                     .scale = request.scale,
+                     .weights = request.weights.data(),
+                     .terms = static_cast<int>(request.weights.size())}};
 }
 
 void add_noise(std::span<float> values, const Key& key, const NoiseRequest& request) {

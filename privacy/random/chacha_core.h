@@ -2,19 +2,21 @@
 
 #include <cstdint>
 
-#include "privacy/noise/gaussian_core.h"
+#include "privacy/base/host_device.h"
 
-// What one GPU thread does. It compiles for the host too, where tests hold it against OpenSSL's
-// stream and the CPU's noise. Device code cannot use std::array.
+// Single blocks of ChaCha20, for a GPU's threads and for reads at scattered places, where OpenSSL
+// would take longer to start than to run. The tests hold it against OpenSSL.
 namespace shoal::detail {
 
-// The noise for one slice of a flat sum.
-struct NoiseJob {
-  std::uint32_t key[8];
-  std::uint64_t stream;
-  std::int64_t offset;
-  std::int64_t count;
-  NoiseScales scales;
+inline constexpr int kWordsPerBlock = 16;
+
+// A key's bytes. Wipe it after use.
+struct ChachaKey {
+  std::uint32_t words[8];
+};
+
+struct ChachaBlock {
+  std::uint32_t words[kWordsPerBlock];
 };
 
 namespace core {
@@ -36,62 +38,31 @@ SHOAL_HOST_DEVICE void quarter_round(std::uint32_t* state, int a, int b, int c, 
 }  // namespace core
 
 // Block number `block` of KeyStream(key, stream), by RFC 8439, section 2.3.
-SHOAL_HOST_DEVICE void chacha20_block(const std::uint32_t (&key)[8], std::uint64_t stream,
-                                      std::uint64_t block, std::uint64_t (&words)[8]) {
-  std::uint32_t start[16] = {0x61707865, 0x3320646E, 0x79622D32, 0x6B206574};
+SHOAL_HOST_DEVICE ChachaBlock chacha20_block(const ChachaKey& key, std::uint64_t stream,
+                                             std::uint64_t block) {
+  ChachaBlock start{{0x61707865, 0x3320646E, 0x79622D32, 0x6B206574}};
   for (int i = 0; i < 8; ++i) {
-    start[4 + i] = key[i];
+    start.words[4 + i] = key.words[i];
   }
   for (int half = 0; half < 2; ++half) {
-    start[12 + half] = static_cast<std::uint32_t>(block >> (32 * half));
-    start[14 + half] = static_cast<std::uint32_t>(stream >> (32 * half));
+    start.words[12 + half] = static_cast<std::uint32_t>(block >> (32 * half));
+    start.words[14 + half] = static_cast<std::uint32_t>(stream >> (32 * half));
   }
-  std::uint32_t state[16];
-  for (int i = 0; i < 16; ++i) {
-    state[i] = start[i];
-  }
+  ChachaBlock state = start;
   for (int double_round = 0; double_round < 10; ++double_round) {
-    for (int i = 0; i < 4; ++i) {
-      core::quarter_round(state, i, 4 + i, 8 + i, 12 + i);
-    }
-    for (int i = 0; i < 4; ++i) {
-      core::quarter_round(state, i, 4 + (i + 1) % 4, 8 + (i + 2) % 4, 12 + (i + 3) % 4);
-    }
+    core::quarter_round(state.words, 0, 4, 8, 12);
+    core::quarter_round(state.words, 1, 5, 9, 13);
+    core::quarter_round(state.words, 2, 6, 10, 14);
+    core::quarter_round(state.words, 3, 7, 11, 15);
+    core::quarter_round(state.words, 0, 5, 10, 15);
+    core::quarter_round(state.words, 1, 6, 11, 12);
+    core::quarter_round(state.words, 2, 7, 8, 13);
+    core::quarter_round(state.words, 3, 4, 9, 14);
   }
-  for (int i = 0; i < 16; i += 2) {
-    words[i / 2] = std::uint64_t{state[i + 1] + start[i + 1]} << 32 | (state[i] + start[i]);
-  }
-}
-
-// A task is one block from the first half of a tile, with its partner from the second half.
-inline constexpr int kTasksPerTile = kHalfTile / kWordsPerBlock;
-
-SHOAL_HOST_DEVICE std::int64_t task_count(const NoiseJob& job) {
-  return (job.offset % kTile + job.count + kTile - 1) / kTile * kTasksPerTile;
-}
-
-template <typename Real>
-SHOAL_HOST_DEVICE void add_within_slice(Real* values, const NoiseJob& job, std::int64_t position,
-                                        double noise) {
-  if (const std::int64_t i = position - job.offset; i >= 0 && i < job.count) {
-    values[i] = static_cast<Real>(noisy_value(values[i], noise, job.scales));
-  }
-}
-
-// Adds noise to, rounds and scales the task's sixteen values.
-template <typename Real>
-SHOAL_HOST_DEVICE void run_task(Real* values, const NoiseJob& job, std::int64_t task) {
-  const std::int64_t start =
-      (job.offset / kTile + task / kTasksPerTile) * kTile + task % kTasksPerTile * kWordsPerBlock;
-  std::uint64_t first[kWordsPerBlock];
-  std::uint64_t second[kWordsPerBlock];
-  chacha20_block(job.key, job.stream, start / kWordsPerBlock, first);
-  chacha20_block(job.key, job.stream, (start + kHalfTile) / kWordsPerBlock, second);
   for (int i = 0; i < kWordsPerBlock; ++i) {
-    const Point noise = gaussian_pair(first[i], second[i], job.scales.stddev_in_grid_units);
-    add_within_slice(values, job, start + i, noise.x);
-    add_within_slice(values, job, start + i + kHalfTile, noise.y);
+    state.words[i] += start.words[i];
   }
+  return state;
 }
 
 }  // namespace shoal::detail

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -90,6 +91,12 @@ Key import_shared_key(const ExportedKey& exported) {
 
 void wipe(void* memory, std::size_t size) {
   OPENSSL_cleanse(memory, size);
+}
+
+ChachaKey chacha_key(const Key& key) {
+  ChachaKey words;
+  std::memcpy(&words, KeyAccess::bytes(key).data(), sizeof(words));
+  return words;
 }
 
 Key KeyAccess::from_bytes(std::span<const std::uint8_t, kKeyBytes> bytes, bool secure,

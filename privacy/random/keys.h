@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "privacy/random/chacha_core.h"
 #include "shoal/privacy/key.h"
 
 // What the library itself may do with a key.
@@ -35,6 +36,15 @@ Key import_shared_key(const ExportedKey& exported);
 
 // Zeroes memory that held a secret, in a way that the compiler does not optimise away.
 void wipe(void* memory, std::size_t size);
+
+// A plain value that holds a secret.
+template <typename Value>
+struct Wiped {
+  Value value;
+  ~Wiped() { wipe(&value, sizeof(value)); }
+};
+
+ChachaKey chacha_key(const Key& key);
 
 struct KeyAccess {
   static std::span<const std::uint8_t, kKeyBytes> bytes(const Key& key) { return key.bytes_; }

@@ -46,8 +46,8 @@ KeyStream::KeyStream(const Key& key, std::uint64_t stream, std::uint64_t first_b
                             nullptr) == 1);
 }
 
-void KeyStream::fill(std::span<std::uint64_t> words) {
-  std::span bytes(reinterpret_cast<unsigned char*>(words.data()), words.size_bytes());
+void KeyStream::fill_bytes(std::span<std::byte> target) {
+  std::span bytes(reinterpret_cast<unsigned char*>(target.data()), target.size());
   while (!bytes.empty()) {
     const auto wanted = static_cast<int>(std::min(bytes.size(), kZeros.size()));
     int written = 0;

@@ -12,16 +12,21 @@ struct evp_cipher_ctx_st;
 
 namespace shoal::detail {
 
-// OpenSSL's ChaCha20 key stream, read as little-endian 64-bit words, eight to a block. State words
+// OpenSSL's ChaCha20 key stream, read as little-endian words. State words
 // 12 and 13 count the blocks, and words 14 and 15 hold `stream`.
 class KeyStream {
  public:
   KeyStream(const Key& key, std::uint64_t stream, std::uint64_t first_block = 0);
 
   // Overwrites `words` with the next ones of the stream.
-  void fill(std::span<std::uint64_t> words);
+  template <typename Words>
+  void fill(Words& words) {
+    fill_bytes(std::as_writable_bytes(std::span(words)));
+  }
 
  private:
+  void fill_bytes(std::span<std::byte> target);
+
   // Freeing the context wipes it.
   std::unique_ptr<evp_cipher_ctx_st, void (*)(evp_cipher_ctx_st*)> context_;
 };

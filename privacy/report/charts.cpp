@@ -5,6 +5,7 @@
 
 #include "privacy/accounting/curve.h"
 #include "privacy/base/require.h"
+#include "privacy/noise/correlation.h"
 #include "privacy/report/guarantee.h"
 #include "privacy/report/opening.h"
 #include "privacy/sampling/traits.h"
@@ -36,8 +37,9 @@ Chart against_steps(const Report& report) {
               .x = {"steps", 0, std::max(5.0, static_cast<double>(last))},
               .y = epsilon_axis(last_epsilon),
               .marker = {static_cast<double>(report.steps), report.epsilon}};
-  // Without amplification the curve is a staircase, and costs nothing to work out.
+  // Without amplification or correlation the curve is a staircase, and costs nothing to work out.
   const bool stairs = !detail::traits_of(report.plan->sampling()).amplified &&
+                      detail::correlated_in(report.noise) == nullptr &&
                       report.plan->noise_schedule().size() < 10'000;
   const int count = stairs ? 400 : 14;
   chart.dashed_line.push_back(chart.marker);

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "privacy/noise/correlation.h"
 #include "privacy/sampling/traits.h"
 #include "shoal/privacy/report.h"
 
@@ -19,19 +20,26 @@ Json json_value(const Value& value) {
   return value;
 }
 
+void add_noise_keys(Json& json, const Noise& noise) {
+  json["noise"] = name_of(noise);
+  detail::for_each_noise_setting(noise, [&](const char* name, auto value) { json[name] = value; });
+}
+
 Json json_of_run(const LedgerRun& run) {
-  return {{"number", run.number},
-          {"purpose", run.purpose},
-          {"epsilon", json_value(run.epsilon)},
-          {"planned_epsilon", json_value(run.planned_epsilon)},
-          {"delta", run.delta},
-          {"steps", run.steps},
-          {"planned_steps", run.planned_steps},
-          {"lost_steps", run.lost_steps},
-          {"sampler", run.sampler},
-          {"adjacency", run.adjacency},
-          {"unit", run.unit},
-          {"independence", run.independence}};
+  Json json{{"number", run.number},
+            {"purpose", run.purpose},
+            {"epsilon", json_value(run.epsilon)},
+            {"planned_epsilon", json_value(run.planned_epsilon)},
+            {"delta", run.delta},
+            {"steps", run.steps},
+            {"planned_steps", run.planned_steps},
+            {"lost_steps", run.lost_steps},
+            {"sampler", run.sampler},
+            {"adjacency", run.adjacency},
+            {"unit", run.unit},
+            {"independence", run.independence}};
+  add_noise_keys(json, run.noise);
+  return json;
 }
 
 void add_ledger_keys(Json& json, const Report& report) {
@@ -74,7 +82,9 @@ std::string Report::to_json() const {
     json["dataset_size"] = dataset_size;
     json["batch_size"] = batch_size;
   }
+  add_noise_keys(json, noise);
   if (plan) {
+    json["noise_rmse"] = json_value(plan->noise_rmse());
     detail::for_each_own_setting(plan->sampling(),
                                  [&](const char* name, auto value) { json[name] = value; });
     if (plan->account_as()) {

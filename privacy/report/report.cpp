@@ -4,6 +4,7 @@
 #include <limits>
 #include <ostream>
 
+#include "privacy/accounting/correlated.h"
 #include "privacy/base/text.h"
 #include "privacy/report/independence.h"
 #include "privacy/report/sampling_assumption.h"
@@ -21,8 +22,11 @@ std::vector<std::string> assumptions_of(const Plan& plan, const Report& report) 
            ", and has its gradient clipped. It is assumed that fetching one ", plan.unit(),
            " reads no other."),
       reporting::independence_assumption(report),
-      reporting::sampling_assumption(plan.sampling()),
-      "The noise is Gaussian, fresh in each step, and secret. Any dropout masks are secret too.",
+      reporting::sampling_assumption(plan),
+      text("The noise is Gaussian, ",
+           detail::correlated_in(plan.noise()) != nullptr ? "correlated from step to step"
+                                                          : "fresh in each step",
+           ", and secret. Any dropout masks are secret too."),
       "The sizes, the noise multiplier and the number of steps are public, and fixed beforehand.",
       "Every noisy update may be published, and so every checkpoint and the final model.",
   };
@@ -34,7 +38,8 @@ std::vector<std::string> not_covered_by(const Plan& plan) {
       "Losses, gradient norms, batch sizes and indices that are logged without noise.",
       text("Data that is spread over several indices. Epsilon is for one ", plan.unit(),
            " at a time, and is larger for several together."),
-      "Side channels such as timing and memory use. The proof is for exact arithmetic.",
+      "Side channels such as timing and memory use. The noise is exact, but the rounding errors in "
+      "the sum of the gradients are not counted.",
   };
 }
 
@@ -46,6 +51,7 @@ Report make_report(const Plan& plan, std::int64_t steps) {
   report.planned_epsilon = plan.epsilon();
   report.delta = plan.delta();
   report.noise_multiplier = plan.noise_multiplier();
+  report.noise = plan.noise();
   report.steps = steps;
   report.planned_steps = plan.steps();
   report.sampler = name_of(plan.sampling());
@@ -66,6 +72,12 @@ Report make_report(const Plan& plan, std::int64_t steps) {
     report.warnings.emplace_back(
         "these settings are past the numerical range of the pld accountant, so epsilon comes from "
         "the rdp accountant. It holds, but is looser.");
+  }
+  if (accounting::uses_cyclic_bound(plan.sampling(), plan.noise())) {
+    report.warnings.push_back(
+        text("the bound for correlated noise under ", report.sampler,
+             " is shoal's own derivation, and "
+             "has had no outside review. Under shuffle, the bound is a published one."));
   }
   report.plan = plan;
   return report;

@@ -5,6 +5,7 @@
 
 #include "privacy/accounting/figures.h"
 #include "privacy/base/text.h"
+#include "privacy/noise/correlation.h"
 #include "privacy/report/guarantee.h"
 #include "privacy/report/independence.h"
 #include "privacy/report/opening.h"
@@ -85,6 +86,7 @@ std::vector<Outline::Row> settings_of(const Report& report) {
       {"adjacency", adjacency_text(report.adjacency, report.unit)},
       {"sampler", sampler_text(report)},
       {"steps", steps_text(report.steps, report.planned_steps)},
+      {"noise", detail::in_words(report.noise)},
       {"noise multiplier", noise_text(report)},
       {"accountant",
        report.accountant + (report.accountant == "rdp" ? " (Renyi differential privacy)"
@@ -125,6 +127,7 @@ bool is_shown_elsewhere(const Detail& detail, const Report& report) {
 std::string description_of(const LedgerRun& run, const Guarantee& dataset) {
   const bool apart = dataset.source == Guarantee::Source::no_total;
   std::string words = text(run.purpose, ", ", run.sampler, ", independence ", run.independence);
+  words += detail::correlated_in(run.noise) != nullptr ? ", correlated noise" : "";
   words += apart || run.delta != dataset.delta ? ", delta = " + exactly(run.delta) : "";
   words += apart || run.adjacency != dataset.adjacency ? ", " + run.adjacency : "";
   words += apart || run.unit != dataset.unit ? ", for one " + run.unit : "";

@@ -23,8 +23,7 @@ using detail::text;
 
 static_assert(std::endian::native == std::endian::little, "tensors are stored as they lie");
 
-constexpr std::int64_t kFormatVersion = 1;
-constexpr const char* kVersionKey = "shoal_checkpoint";
+constexpr std::int64_t kFormatVersion = 2;
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kChecksumName = "shoal/checksum";
 constexpr std::int64_t kChecksumSize = 32;
@@ -73,7 +72,7 @@ std::vector<StoredTensor> laid_out(std::vector<StoredTensor> tensors) {
 std::string header_text(const Metadata& metadata, const std::vector<StoredTensor>& tensors) {
   nlohmann::json header{{kMetadataKey, metadata}};
   header[kMetadataKey]["format"] = "pt";
-  header[kMetadataKey][kVersionKey] = std::to_string(kFormatVersion);
+  header[kMetadataKey].emplace(kVersionKey, "1");
   for (const StoredTensor& tensor : tensors) {
     header[tensor.name] = {{"dtype", tensor.dtype},
                            {"shape", tensor.shape},

@@ -25,6 +25,10 @@ struct StoredTensor {
 
 using Metadata = std::map<std::string, std::string>;
 
+// A file states the oldest version whose readers would not misread it. That is 1, unless the
+// metadata has this key.
+inline constexpr const char* kVersionKey = "shoal_checkpoint";
+
 struct Header {
   Metadata metadata;
   std::vector<StoredTensor> tensors;

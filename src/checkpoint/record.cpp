@@ -1,6 +1,7 @@
 #include "src/checkpoint/record.h"
 
 #include "privacy/base/json_fields.h"
+#include "privacy/noise/correlation.h"
 #include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 
@@ -18,7 +19,8 @@ Metadata Record::to_metadata() const {
   if (adaptive_clip_norm) {
     engine["adaptive_clip_norm"] = *adaptive_clip_norm;
   }
-  return {{"plan", plan.to_json()},
+  return {{kVersionKey, detail::correlated_in(plan.noise()) != nullptr ? "2" : "1"},
+          {"plan", plan.to_json()},
           {"position", position.to_json()},
           {"engine", detail::json_line(engine)},
           {"optimizer", optimizer},

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "privacy/accounting/figures.h"
+#include "privacy/accounting/noise_choice.h"
 #include "privacy/accounting/plan_state.h"
 #include "privacy/base/require.h"
 #include "src/cli/claim.h"
@@ -58,6 +59,17 @@ Report report_on_sizes(const Arguments& arguments) {
   return make_report(plan, plan.steps());
 }
 
+void doubt_chosen_noise(Report& report, const Noise& given, bool checks_claim) {
+  const Sampling& sampling = report.plan->sampling();
+  if (checks_claim) {
+    accounting::stated_noise(sampling, given);
+  } else if (accounting::leaves_a_choice(sampling, given)) {
+    report.warnings.emplace_back(
+        "the noise's settings were chosen here. For a run that has been, give its own --bands, "
+        "--strength and --period: epsilon depends on them.");
+  }
+}
+
 Outcome account(const Arguments& arguments) {
   detail::require(arguments.has("--steps") != arguments.has("--epochs"),
                   "give exactly one of --steps and --epochs");
@@ -66,6 +78,9 @@ Outcome account(const Arguments& arguments) {
   const auto false_positives = arguments.number("--at-false-positive-rate");
   Report report =
       rate_stands_alone(arguments) ? report_on_rate(arguments) : report_on_sizes(arguments);
+  if (!arguments.has("--epsilon")) {
+    doubt_chosen_noise(report, plan_options_of(arguments).noise, claimed.has_value());
+  }
   if (const auto target = arguments.number("--epsilon")) {
     report.details.push_back({"target_epsilon", *target});
   }
@@ -110,7 +125,9 @@ Command calibrate_command() {
           "  shoal calibrate --sampler poisson --dataset-size 60_000 --batch-size 2048 \\\n"
           "      --epsilon 3 --epochs 40 --delta 1e-5\n"
           "  shoal calibrate --sampler balls_in_bins --sample-rate 1/100 --epsilon 1 \\\n"
-          "      --steps 1e4 --delta 1e-6 --json\n",
+          "      --steps 1e4 --delta 1e-6 --json\n"
+          "  shoal calibrate --sampler shuffle --noise correlated --dataset-size 60_000 \\\n"
+          "      --batch-size 1024 --epsilon 3 --epochs 10 --delta 1e-5\n",
           account_flags(Given::epsilon), account};
 }
 

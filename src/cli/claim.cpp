@@ -5,6 +5,7 @@
 #include "privacy/accounting/names.h"
 #include "privacy/base/require.h"
 #include "privacy/base/variants.h"
+#include "privacy/noise/correlation.h"
 #include "privacy/sampling/traits.h"
 
 namespace shoal::cli {
@@ -58,6 +59,28 @@ Sampling named_by(const Arguments& arguments, const std::string& flag) {
                         arguments.whole_number("--max-batch-size"), arguments.has("--drop-last"));
 }
 
+Noise noise_of(const Arguments& arguments) {
+  const Correlated settings{
+      .bands = arguments.whole_number("--bands"),
+      .strength = arguments.number("--strength"),
+      .period = arguments.whole_number("--period"),
+      .max_bands = arguments.whole_number("--max-bands").value_or(Correlated().max_bands),
+      .momentum = arguments.number("--momentum").value_or(0)};
+  validate(settings);
+  // A run that merely had momentum did not have correlated noise.
+  const bool has_filter =
+      settings.bands || settings.strength || settings.period || arguments.has("--max-bands");
+  const Noise noise =
+      parse_noise(arguments.text("--noise").value_or(has_filter ? "correlated" : "independent"));
+  if (detail::correlated_in(noise) != nullptr) {
+    return settings;
+  }
+  require(
+      !has_filter && !arguments.has("--momentum"),
+      "--bands, --strength, --period, --max-bands and --momentum apply only to --noise correlated");
+  return noise;
+}
+
 std::string sampler_help() {
   std::string names;
   for (const Sampling& kind : detail::one_of_each<Sampling>()) {
@@ -80,6 +103,12 @@ std::vector<Flag> claim_flags(Given given) {
           ? Flag{"--epsilon", "E", "The target", true}
           : Flag{"--noise-multiplier", "X", "The noise's deviation over the clip norm", true},
       {"--noise-schedule", "F,F,...", "Factors on the noise, spread evenly over the run"},
+      {"--noise", "NAME", "independent (default), or correlated, which the next four imply"},
+      {"--bands", "P", "How many steps' draws make up one step's noise (default: chosen)"},
+      {"--strength", "A", "How much of the last draw is taken back, below 1 (default: chosen)"},
+      {"--period", "K", "A record's steps lie multiples of this apart (default: chosen)"},
+      {"--max-bands", "P", "The most bands to choose (default: 16)"},
+      {"--momentum", "M", "The optimizer's, to guide the choice (default: 0)"},
       {"--steps", "T", "Steps in the run, up to 10^12"},
       {"--epochs", "E", "Epochs of ceil(N / B) steps, in place of --steps"},
       {"--delta", "D", "Between 0 and 1, and well below 1 / N", true},
@@ -117,7 +146,8 @@ PlanOptions plan_options_of(const Arguments& arguments) {
       .unit = arguments.text("--unit").value_or("record"),
       .on_mismatch = parse_on_mismatch(arguments.text("--on-mismatch").value_or("refuse")),
       .noise_schedule = arguments.numbers("--noise-schedule"),
-      .accountant = parse_accountant(arguments.text("--accountant").value_or("pld"))};
+      .accountant = parse_accountant(arguments.text("--accountant").value_or("pld")),
+      .noise = noise_of(arguments)};
   if (const auto adjacency = arguments.text("--adjacency")) {
     options.adjacency = parse_adjacency(*adjacency);
   }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "privacy/base/require.h"
+#include "privacy/noise/correlation.h"
 #include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 #include "src/distributed/agreement.h"
@@ -26,6 +27,12 @@ void require_client_level_plan(const Plan& plan, const FederatedOptions& options
         "make the plan with unit \"client\"");
   }
   const bool is_scaffold = options.algorithm == FederatedAlgorithm::scaffold;
+  if ((is_scaffold || options.stateful_clients) && detail::correlated_in(plan.noise()) != nullptr) {
+    throw PrivacyError(detail::text(
+        is_scaffold ? "SCAFFOLD's clients" : "these clients",
+        " keep private state, which the analysis of correlated noise ",
+        "does not cover. Use independent noise, or FedAvg with clients that keep none"));
+  }
   // Where one client's presence changes who else is drawn, the others' states give it away.
   if ((is_scaffold || options.stateful_clients) &&
       !detail::traits_of(plan.sampling()).independent_draws) {

@@ -46,7 +46,7 @@ BatchMemoryManager& BatchMemoryManager::operator=(BatchMemoryManager&&) noexcept
 BatchMemoryManager::~BatchMemoryManager() = default;
 
 std::vector<at::Tensor> BatchMemoryManager::physical_batches(std::int64_t step) const {
-  return state_->shares->cut(state_->shares->draw(*state_->source, step).share);
+  return state_->shares->cut(state_->shares->draw(state_->source->batch_at(step)).share);
 }
 
 std::vector<at::Tensor> BatchMemoryManager::split(std::int64_t step,
@@ -56,7 +56,7 @@ std::vector<at::Tensor> BatchMemoryManager::split(std::int64_t step,
   std::vector<std::int64_t> listed;
   const detail::Meeting meeting =
       detail::Communicator(state_->world).meet("split", [&](detail::Words& words) {
-        draw = shares.draw(*state_->source, step);
+        draw = shares.draw(state_->source->batch_at(step));
         listed = listed_indices(indices);
         const detail::Tally tally = detail::tally_of(draw, listed);
         words = {step, tally.examples, tally.repeated, tally.foreign};

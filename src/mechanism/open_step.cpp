@@ -111,7 +111,7 @@ const std::vector<at::Tensor>& OpenStep::batches() {
       run.writer_->charge(run.steps_taken_);
       words_[kChargedWord] = 1;
     }
-    draw_ = run.shares_->draw(*run.source_, run.steps_taken_);
+    draw_ = run.shares_->draw(run.source_->batch_at(run.steps_taken_));
     buffer_ = run.take_empty_buffer();
     batches_ = run.shares_->cut(draw_.share);
   }

@@ -6,8 +6,8 @@
 
 #include "privacy/base/require.h"
 #include "privacy/ledger/summary.h"
+#include "privacy/noise/correlation.h"
 #include "privacy/random/keys.h"
-#include "privacy/sampling/traits.h"
 #include "shoal/privacy/errors.h"
 
 namespace shoal::detail {
@@ -67,8 +67,8 @@ void Run::adopt(const Plan& plan) {
 
 void Run::use_key(const Key& key, const std::optional<OrderSeed>& order_seed) {
   key_ = key;
-  source_.emplace(plan().sampling(), key, order_seed);
-  noise_.emplace(key);
+  source_.emplace(plan().sampling(), period_of(plan().noise()), key, order_seed);
+  noise_.emplace(key, weights_of(plan().noise()), steps_taken_);
 }
 
 OpenStep Run::begin(double sensitivity) {
@@ -137,20 +137,19 @@ void Run::resume(const ResumePoint& point, const Plan& saved_plan, bool assume_n
     }
     const std::int64_t steps = writer_->resume(point.position, saved_plan, assume_no_lost_steps);
     half_resumed_ = true;
-    if (traits_of(plan().sampling()).resumes_at_next_epoch) {
-      // Fresh keys in mid-epoch could take a record twice.
-      const std::int64_t epoch = steps_per_epoch(plan().sampling());
-      writer_->skip_to((steps + epoch - 1) / epoch * epoch);
-    }
+    const std::int64_t interval =
+        resume_interval(saved_plan.sampling(), period_of(saved_plan.noise()));
+    writer_->skip_to((steps + interval - 1) / interval * interval);
     resumed = {{"position", writer_->position().to_json()}, {"order", point.order_seed}};
   });
   half_resumed_ = true;
   resumed = nlohmann::json::parse(communicator_.broadcast_text(resumed.dump()));
-  use_key(world_.shared_key(with_fresh_entropy(*key_)), resumed.at("order").get<OrderSeed>());
+  const Key fresh_key = world_.shared_key(with_fresh_entropy(*key_));
 
   const auto position = ledger::Position::from_json(resumed.at("position").get<std::string>());
   adopt(saved_plan);
   steps_taken_ = record_.charged = position.steps;
+  use_key(fresh_key, resumed.at("order").get<OrderSeed>());
   record_.lost_steps = position.lost_steps;
   record_.info.secure = position.secure;
   record_.info.independence = position.independence;
@@ -199,7 +198,7 @@ Report Run::report() const {
 std::vector<at::Tensor> Run::physical_batches(std::int64_t step) const {
   require(step < plan().steps(), "step must be below the plan's ", plan().steps(), " steps, got ",
           step);
-  return shares_->cut(shares_->draw(*source_, step).share);
+  return shares_->cut(shares_->draw(source_->batch_at(step)).share);
 }
 
 }  // namespace shoal::detail

@@ -11,6 +11,7 @@
 
 #include "privacy/ledger/contents.h"
 #include "privacy/ledger/writer.h"
+#include "privacy/sampling/run_batches.h"
 #include "src/distributed/communicator.h"
 #include "src/mechanism/gaussian_noise.h"
 #include "src/mechanism/open_step.h"
@@ -110,6 +111,7 @@ class Run {
   friend class OpenStep;
 
   void adopt(const Plan& plan);
+  // For the steps from steps_taken() on, under plan().
   void use_key(const Key& key, const std::optional<OrderSeed>& order_seed);
   void give_back_first_step();
   // Zeros for the sum, padded to one equal slice for each rank.
@@ -121,7 +123,7 @@ class Run {
   at::TensorOptions sum_options_;
   std::optional<Shares> shares_;
   std::optional<Key> key_;
-  std::optional<BatchSource> source_;
+  std::optional<RunBatches> source_;
   std::optional<GaussianNoise> noise_;
   // Kept for its memory.
   at::Tensor last_release_;

@@ -84,9 +84,7 @@ Settings Shares::settings() const {
                          shard_->fingerprint())}};
 }
 
-Draw Shares::draw(const BatchSource& source, std::int64_t step) const {
-  require(step >= 0, "step must be at least 0, got ", step);
-  const std::vector<std::int64_t> batch = source.batch_at(step);
+Draw Shares::draw(const std::vector<std::int64_t>& batch) const {
   Draw draw{.share_sizes = std::vector<std::int64_t>(world_size_), .batch_size = std::ssize(batch)};
   if (!shard_) {
     draw.share = share_of(batch, rank_, world_size_);

@@ -43,7 +43,7 @@ class Shares {
   void set_physical_batch_size(std::optional<std::int64_t> size);
   void set_record_kinds(std::vector<std::int64_t> kinds);
 
-  Draw draw(const BatchSource& source, std::int64_t step) const;
+  Draw draw(const std::vector<std::int64_t>& batch) const;
   // None is empty, and each owns its memory.
   std::vector<at::Tensor> cut(std::span<const std::int64_t> indices) const;
   // Whether a physical batch of this size is likely in every step.

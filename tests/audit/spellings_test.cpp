@@ -90,7 +90,7 @@ TraceReading reading_of(const std::string& bytes, const TraceFormat& format = {}
                         const Sampling& claim = kClaim) {
   std::istringstream input(bytes);
   LineReader lines(input, "log");
-  return settled_reading(read_trace(lines, format), format, claim, std::nullopt);
+  return settled_reading(read_trace(lines, format), format, {claim});
 }
 
 // Pairs of step and index, in order.

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "privacy/noise/filter.h"
 #include "privacy/random/stream.h"
 #include "src/mechanism/gaussian_noise.h"
 #include "tests/bench/stopwatch.h"
@@ -28,10 +29,12 @@ void compare(std::int64_t count) {
   using namespace shoal::detail;
   const shoal::Key key;
   GaussianNoise noise(key);
-  const NoiseRequest request{.stddev = 1, .scale = 0.5};
+  // Just below a power of two, the grid is finest, and so the most values need refining.
+  const NoiseRequest request{.stddev = 1.99, .scale = 0.5};
   const at::Tensor values = at::zeros({count});
   const std::span floats(values.data_ptr<float>(), count);
-  std::vector<std::uint64_t> words(1024);
+  std::vector<std::uint32_t> words(1024);
+  const Filter filter(16, 0.61);
 
   // In place, which spares torch.randn the allocation.
   std::vector<Contender> contenders{{"torch.randn", [&] { values.normal_(); }},
@@ -46,6 +49,12 @@ void compare(std::int64_t count) {
   for (const std::int64_t target : shoal::testing::vector_targets()) {
     contenders.push_back({std::string("  one thread, ") + hwy::TargetName(target),
                           [&] { add_noise(floats, key, request); }, target});
+  }
+  if (count <= 2'000'000) {
+    contenders.push_back({"  one thread, 16 bands", [&] {
+                            add_noise(floats, key,
+                                      {.step = 15, .stddev = 1.99, .weights = filter.weights()});
+                          }});
   }
   for (std::int64_t round = 0; round < std::max<std::int64_t>(9, 30'000'000 / count); ++round) {
     for (Contender& contender : contenders) {

@@ -1,4 +1,5 @@
-// A private step on the demo's CNN against a plain one, on one rank and on two.
+// A private step on the demo's CNN against a plain one, on one rank and on two, and what correlated
+// noise adds to it.
 
 #include <torch/torch.h>
 
@@ -15,7 +16,8 @@ namespace shoal::testing {
 namespace {
 
 constexpr std::int64_t kRecords = 8192;
-constexpr int kWarmUpRounds = 5;
+// Enough for a filter to reach back in full.
+constexpr int kWarmUpRounds = 16;
 constexpr int kRounds = 60;
 // LibTorch's default, and the demo's, in which the plain step is much faster too.
 constexpr std::array kFormats{at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast};
@@ -23,7 +25,7 @@ constexpr std::array kFormats{at::MemoryFormat::Contiguous, at::MemoryFormat::Ch
 using Step = std::function<void()>;
 
 struct Trainer {
-  explicit Trainer(at::MemoryFormat format) : model(examples::make_cnn(format)) {}
+  explicit Trainer(torch::nn::Sequential network) : model(std::move(network)) {}
 
   at::Tensor losses(const at::Tensor& indices) {
     return examples::cross_entropies(model->forward(images.index_select(0, indices)),
@@ -36,16 +38,24 @@ struct Trainer {
   torch::optim::SGD optimizer{model->parameters(), torch::optim::SGDOptions(0.01).momentum(0.9)};
 };
 
+torch::nn::Sequential wide_mlp() {
+  namespace nn = torch::nn;
+  return nn::Sequential(nn::Flatten(), nn::Linear(784, 1024), nn::ReLU(), nn::Linear(1024, 1024),
+                        nn::ReLU(), nn::Linear(1024, 10));
+}
+
 struct Setting {
   std::int64_t batch_size = 0;
   std::int64_t physical_batch_size = 0;
   at::MemoryFormat format{};
 };
 
-Step private_step(const Setting& setting, const World& world) {
-  const auto trainer = std::make_shared<Trainer>(setting.format);
-  const Plan plan(FixedSize{kRecords, setting.batch_size},
-                  {.delta = 1e-5, .steps = 1000, .noise_multiplier = 1});
+Step private_step(const Setting& setting, const World& world, const Noise& noise = {},
+                  const std::optional<torch::nn::Sequential>& model = {}) {
+  const auto trainer =
+      std::make_shared<Trainer>(model.value_or(examples::make_cnn(setting.format)));
+  const Plan plan(Shuffle{kRecords, setting.batch_size},
+                  {.delta = 1e-5, .steps = 1000, .noise_multiplier = 1, .noise = noise});
   const auto engine =
       std::make_shared<Engine>(trainer->model, trainer->optimizer, plan,
                                EngineOptions{.clip_norm = 0.1,
@@ -56,7 +66,7 @@ Step private_step(const Setting& setting, const World& world) {
 
 // On several ranks, one all-reduce of the flattened gradient, and no check of any kind.
 Step plain_step(const Setting& setting, const World& world) {
-  return [=, trainer = std::make_shared<Trainer>(setting.format)] {
+  return [=, trainer = std::make_shared<Trainer>(examples::make_cnn(setting.format))] {
     trainer->optimizer.zero_grad();
     const at::Tensor share = torch::randint(kRecords, {setting.batch_size / world.size()});
     for (const at::Tensor& indices : share.split(setting.physical_batch_size)) {
@@ -114,6 +124,26 @@ TEST_CASE("one process") {
   })[0];
   std::printf("%s, batch 512, two threads:\n", c10::str(format).c_str());
   print_ratio(times, "private", "plain");
+}
+
+TEST_CASE("correlated noise") {
+  const auto [is_wide, batch_size] =
+      GENERATE(table<bool, std::int64_t>({{false, 1024}, {true, 256}, {true, 4096}}));
+  const Json times = run_ranks(1, [&, is_wide = is_wide, batch_size = batch_size](int) {
+    at::set_num_threads(2);
+    const auto with_bands = [&](std::int64_t bands) {
+      return private_step({batch_size, 256, at::MemoryFormat::ChannelsLast}, World::alone(),
+                          Correlated{.bands = bands, .strength = 0.6},
+                          is_wide ? std::optional(wide_mlp()) : std::nullopt);
+    };
+    return time_in_turns(
+        {{"independent", with_bands(1)}, {"2 bands", with_bands(2)}, {"16 bands", with_bands(16)}},
+        World::alone());
+  })[0];
+  std::printf("%s, batch %d, two threads:\n", is_wide ? "MLP 784-1024-1024-10" : "The demo's CNN",
+              static_cast<int>(batch_size));
+  print_ratio(times, "2 bands", "independent");
+  print_ratio(times, "16 bands", "independent");
 }
 
 TEST_CASE("two ranks") {

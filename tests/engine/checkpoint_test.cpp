@@ -98,8 +98,8 @@ TEST_CASE("cut, corrupt, empty, foreign and newer checkpoints get clear errors")
   CHECK(mentions(error_with(bytes_of(run.ledger)), {"FileError", "not a shoal checkpoint"}));
   CHECK(mentions(error_with(with_replaced(whole, "shoal_checkpoint", "other_checkpoint")),
                  {"FileError", "not a shoal checkpoint"}));
-  CHECK(mentions(error_with(with_replaced(whole, R"(_checkpoint":"1")", R"(_checkpoint":"2")")),
-                 {"FileError", "version 2", "newer"}));
+  CHECK(mentions(error_with(with_replaced(whole, R"(_checkpoint":"1")", R"(_checkpoint":"9")")),
+                 {"FileError", "version 9", "newer"}));
   CHECK(mentions(error_of([&] { run.engine.load(scratch / "none"); }), {"FileError", "No such"}));
   CHECK(mentions(error_of([&] { run.engine.load(scratch / "."); }), {"FileError", "regular"}));
   for (std::size_t at = 1; at < whole.size(); at += 13) {

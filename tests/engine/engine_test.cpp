@@ -70,7 +70,7 @@ TEST_CASE("the engine draws what a sampler with its seeded key draws, empty batc
       CHECK(values_of<std::int64_t>(seen.indices) == batch);
       CHECK(called == !batch.empty());
       CHECK(std::isnan(seen.loss) == batch.empty());
-      CHECK(task.weights().ne(before).all().item<bool>());
+      CHECK(task.weights().ne(before).any().item<bool>());
       empty_batches += batch.empty();
     }
   }

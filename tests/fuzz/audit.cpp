@@ -18,7 +18,7 @@ void audit_as_trace(detail::LineReader& lines, std::size_t choice) {
   const detail::TraceLog log = detail::read_trace(lines);
   const std::vector<Sampling> claims{Poisson{320, 32}, TruncatedPoisson{10, 5, 4}, FixedSize{1, 1},
                                      Shuffle{101, 32}, BallsInBins{kMaxDatasetSize, 3}};
-  detail::settled_reading(log, {}, claims[choice % claims.size()], std::nullopt);
+  detail::settled_reading(log, {}, {claims[choice % claims.size()]});
 }
 
 void audit_as_scores(detail::LineReader& lines, std::size_t /*choice*/) {

@@ -181,7 +181,7 @@ TEST_CASE("files that are no usable ledger get clear errors") {
            {header, "no run"},
            {header.substr(0, 30), "cut off"},
            {header + R"({"type":"be)", "cut off"},
-           {with_replaced(header, R"("version":1)", R"("version":3)"), "newer"},
+           {with_replaced(header, R"("version":1)", R"("version":99)"), "newer"},
            {"step,index\n", "not a shoal ledger"},
            {header + std::string(200'000, '[') + std::string(200'000, ']') + "\n", "damaged"}}) {
     put_bytes(path, text);

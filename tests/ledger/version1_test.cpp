@@ -57,7 +57,7 @@ TEST_CASE("a ledger leaves version 1 only for what a reader of that version woul
     CHECK(bytes.find(R"({"type":"upgrade","run":1,"version":2)") < bytes.find("outside_updates"));
     CHECK(audit_ledger(each).findings->empty());
   }
-  put_bytes(path, resealed(with_replaced(bytes_of(path), R"("version":2)", R"("version":3)")));
+  put_bytes(path, resealed(with_replaced(bytes_of(path), R"("version":2)", R"("version":99)")));
   CHECK_THROWS_MATCHES(audit_ledger(path), FileError, says("upgrade shoal"));
 
   create_ledger(scratch / "budgeted", {.epsilon = 1, .delta = 1e-5});

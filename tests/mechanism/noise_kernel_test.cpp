@@ -8,7 +8,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <string_view>
 
-#include "privacy/noise/chacha_core.h"
+#include "privacy/noise/job_core.h"
 #include "src/mechanism/gpu/kernel_compiler.h"
 #include "tests/support/warnings.h"
 
@@ -17,6 +17,11 @@ namespace {
 struct {
   unsigned x = 0;
 } gridDim, blockDim, blockIdx, threadIdx;
+
+// NOLINTNEXTLINE(readability-identifier-naming): CUDA's name.
+unsigned long long atomicAdd(unsigned long long* counter, unsigned long long step) {
+  return (*counter += step) - step;
+}
 
 }  // namespace
 
@@ -35,6 +40,8 @@ struct FakeGpu {
   // The call that returns an error.
   std::string_view failing;
   bool skips_a_thread = false;
+  // In place of the true count of values that are left for the host.
+  std::optional<Count> reported_count;
   int contexts_entered = 0;
   int architecture = 0;
   void* launched_on = nullptr;
@@ -51,15 +58,18 @@ int launch_on_host(void* function, unsigned groups, unsigned /*groups_y*/, unsig
   blockDim.x = threads;
   void* const values = *static_cast<void**>(arguments[0]);
   const auto& job = *static_cast<const NoiseJob*>(arguments[1]);
+  auto* const left = *static_cast<Count**>(arguments[2]);
+  const Count capacity = *static_cast<const std::int64_t*>(arguments[3]);
   for (blockIdx.x = 0; blockIdx.x < groups; ++blockIdx.x) {
     for (threadIdx.x = gpu.skips_a_thread ? 1 : 0; threadIdx.x < threads; ++threadIdx.x) {
       if (std::string_view(static_cast<const char*>(function)) == "add_noise_to_floats") {
-        add_noise_to_floats(static_cast<float*>(values), job);
+        add_noise_to_floats(static_cast<float*>(values), job, left, capacity);
       } else {
-        add_noise_to_doubles(static_cast<double*>(values), job);
+        add_noise_to_doubles(static_cast<double*>(values), job, left, capacity);
       }
     }
   }
+  *left = gpu.reported_count.value_or(*left);
   return gpu.status("launch");
 }
 
@@ -115,8 +125,10 @@ TEST_CASE("the kernel is launched on the current stream, and adds the CPU's nois
   const NoiseKernel kernel = NoiseKernel::load(at::kCPU, fake_platform()).value();
   CHECK(gpu.architecture == 86);
   const Key key = Key::insecure_from_seed(4);
+  const std::array weights{1.0, -0.9};
   for (const std::int64_t count : {1, 4095, 20'011}) {
-    const NoiseRequest request{.step = 7, .offset = 301, .stddev = 2, .scale = 0.25};
+    const NoiseRequest request{
+        .step = 7, .offset = 301, .stddev = 2, .scale = 0.25, .weights = weights};
     std::vector<double> expected(count, 3);
     const at::Tensor found = at::tensor(expected, at::kDouble);
     add_noise(expected, key, request);
@@ -124,6 +136,10 @@ TEST_CASE("the kernel is launched on the current stream, and adds the CPU's nois
     CHECK(found.equal(at::tensor(expected, at::kDouble)));
   }
   CHECK(gpu.launched_on == &gpu);
+
+  gpu.reported_count = 1000;
+  CHECK_THROWS_WITH(kernel.add_to(at::zeros({4}), key, {.stddev = 1}),
+                    Catch::Matchers::ContainsSubstring("undecided"));
 
   gpu.failing = "launch";
   CHECK_THROWS_WITH(kernel.add_to(at::zeros({4}), key, {.stddev = 1}),
@@ -135,6 +151,8 @@ TEST_CASE("a kernel that cannot be loaded, or gives other noise, is left with a 
     check_warns_and_loads_nothing(fake_platform({.failing = call}), "error 700, planted");
   }
   check_warns_and_loads_nothing(fake_platform({.skips_a_thread = true}), "not the CPU's");
+  // Values that are left, but never handed over, would be released without noise.
+  check_warns_and_loads_nothing(fake_platform({.reported_count = 0}), "not the CPU's");
 
   NoiseKernel::Platform without_nvrtc = fake_platform();
   without_nvrtc.compile = [](int target) { return compile_noise_kernel("libabsent.so", target); };

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators_range.hpp>
 #include <cmath>
 #include <numbers>
 #include <numeric>
 #include <stdexcept>
 
-#include "privacy/noise/chacha_core.h"
-#include "privacy/random/stream.h"
-#include "tests/kernels/vector_targets.h"
+#include "privacy/noise/job_core.h"
 #include "tests/support/statistics.h"
 
 namespace shoal::detail {
@@ -24,27 +21,21 @@ std::vector<double> noise(std::size_t count, const NoiseRequest& request, const 
   return values;
 }
 
-// Box-Muller in long double with the maths library, from the bits that the core documents.
-std::pair<long double, long double> reference_pair(std::uint64_t first, std::uint64_t second) {
-  const long double low = (first & 0xFFF) + (second >> 52 & 0x3FF) * 4096;
-  const long double uniform = std::ldexp(first >> 12, -52) + std::ldexp(low + 0.5L, -74);
-  const long double radius = std::sqrt(-2 * std::log(uniform));
-  const long double angle =
-      (std::ldexp(second << 12 >> 12, -52) - 0.5L) * std::numbers::pi_v<long double> / 2;
-  const long double x = radius * std::cos(angle) * (second >> 63 != 0 ? -1 : 1);
-  const long double y = radius * std::sin(angle);
-  return (second >> 62 & 1) != 0 ? std::pair(y, x) : std::pair(x, y);
-}
+// Each cell has six points of the grid, which is 1/64, and so ends midway between two.
+constexpr double kHalfPoint = 1.0 / 128;
+constexpr double kCell = 6.0 / 64;
 
-// In cells of a tenth of a deviation, out to six.
 bool fits_normal(const std::vector<double>& values) {
   std::vector<double> counts(120);
   std::vector<double> weights;
   for (const double value : values) {
-    ++counts[static_cast<std::size_t>(std::clamp(value * 10 + 60, 0.0, 119.0))];
+    ++counts[static_cast<std::size_t>(std::clamp((value + kHalfPoint) / kCell + 60, 0.0, 119.0))];
   }
   for (int cell = -60; cell < 60; ++cell) {
-    weights.push_back(std::erf((cell + 1) / std::sqrt(200)) - std::erf(cell / std::sqrt(200)));
+    const auto below = [](int edge) {
+      return std::erf((edge * kCell - kHalfPoint) / std::numbers::sqrt2);
+    };
+    weights.push_back(below(cell + 1) - below(cell));
   }
   return testing::fits(counts, weights);
 }
@@ -60,27 +51,11 @@ TEST_CASE("the noise is normal, tails included") {
   std::vector<double> values = noise(8'000'000, {.stddev = 1});
   CHECK(fits_normal(values));
   for (const double limit : {3.0, 4.0, 4.5}) {
-    const double expected = 8e6 * std::erfc(limit / std::numbers::sqrt2);
+    const double expected = 8e6 * std::erfc((limit + kHalfPoint) / std::numbers::sqrt2);
     const auto seen = std::ranges::count_if(values, [&](double z) { return std::abs(z) > limit; });
     CHECK(std::abs(static_cast<double>(seen) - expected) < 4 * std::sqrt(expected));
   }
   CHECK_FALSE(fits_normal(noise(8'000'000, {.stddev = 0.995})));
-}
-
-TEST_CASE("the far tail, which no sample reaches, follows the exact transform") {
-  RandomStream random(kKey, 0);
-  double worst = 0;
-  for (int i = 0; i < 200'000; ++i) {
-    const std::uint64_t first = random.word() >> (i % 64);
-    const std::uint64_t second = random.word();
-    const Point found = gaussian_pair(first, second, 1);
-    const auto [x, y] = reference_pair(first, second);
-    worst = std::max(worst, static_cast<double>(std::hypot(found.x - x, found.y - y)));
-  }
-  CHECK(worst < 1e-13);
-  CHECK(std::abs(gaussian_radius(uniform_for_radius(0, 0)) - std::sqrt(150 * std::numbers::ln2)) <
-        1e-12);
-  CHECK(gaussian_radius(uniform_for_radius(UINT64_MAX, UINT64_MAX)) == 0);
 }
 
 TEST_CASE("the noise is independent across positions, steps and keys") {
@@ -95,56 +70,38 @@ TEST_CASE("the noise is independent across positions, steps and keys") {
   CHECK(correlation(values, noise(kCount, {.stddev = 1}, Key::insecure_from_seed(12))) < 4);
   // The two values of a pair share a radius, which must not tie their sizes together.
   std::vector<double> cells(16);
-  const auto quartile = [](double z) { return (z > -0.67449) + (z > 0) + (z > 0.67449); };
+  const std::vector<double> fine = noise(kCount, {.stddev = 1.99});
+  std::vector<double> sorted = fine;
+  std::ranges::sort(sorted);
+  const auto quartile = [&](double z) {
+    return (z > sorted[kCount / 4]) + (z > sorted[kCount / 2]) + (z > sorted[3 * kCount / 4]);
+  };
+  std::vector<double> shares(4);
   for (std::size_t i = 0; i < kCount; ++i) {
     if (i % kTile < kHalfTile) {
-      ++cells[4 * quartile(values[i]) + quartile(values[i + kHalfTile])];
+      ++cells[4 * quartile(fine[i]) + quartile(fine[i + kHalfTile])];
     }
+    ++shares[quartile(fine[i])];
   }
-  CHECK(testing::fits_uniform(cells));
+  std::vector<double> products(16);
+  for (std::size_t cell = 0; cell < 16; ++cell) {
+    products[cell] = shares[cell / 4] * shares[cell % 4];
+  }
+  CHECK(testing::fits(cells, products));
 }
 
-TEST_CASE("every vector level adds, rounds and scales as the reference does") {
-  const testing::ForcedTarget target(GENERATE(from_range(testing::vector_targets())));
-  CAPTURE(target.name());
-  constexpr std::size_t kCount = 20'480;
-  const NoiseRequest request{.step = 5, .stddev = 0.3, .scale = 1.0 / 3};
-  const double grid = 0x1p-18;
-  std::vector<std::uint64_t> words(kCount);
-  KeyStream(kKey, request.step).fill(words);
-  std::vector<double> values(kCount);
-  std::vector<double> expected(kCount);
-  for (std::size_t i = 0; i < kCount; ++i) {
-    values[i] = static_cast<float>(std::sin(i));
-    const std::size_t first = i % kTile < kHalfTile ? i : i - kHalfTile;
-    const auto [x, y] = reference_pair(words[first], words[first + kHalfTile]);
-    const long double sum = values[i] + request.stddev * (i == first ? x : y);
-    expected[i] = static_cast<double>(std::rint(sum / grid) * grid) * request.scale;
-  }
-  std::vector<float> floats(values.begin(), values.end());
-  add_noise(values, kKey, request);
-  add_noise(floats, kKey, request);
-  CHECK(values == expected);
-  CHECK(floats == std::vector<float>(expected.begin(), expected.end()));
-}
-
-TEST_CASE("the noise does not depend on how the sum is sliced, on the CPU or by the GPU's core") {
-  const NoiseRequest whole{.step = 9, .stddev = 2.5, .scale = 0.125};
+TEST_CASE("the noise does not depend on how the sum is sliced") {
+  const std::array weights{1.0, -0.5, -0.125};
+  const NoiseRequest whole{.step = 9, .stddev = 2.5, .scale = 0.125, .weights = weights};
   std::vector<double> expected(5000, 0.7);
   add_noise(expected, kKey, whole);
-  for (const std::int64_t size : {1, 3, 8, 77, 1023, 1025, 4999}) {
-    std::vector<double> on_cpu(5000, 0.7);
-    std::vector<double> by_core(5000, 0.7);
+  for (const std::int64_t size : {3, 8, 77, 1023, 1025, 4999}) {
+    std::vector<double> found(5000, 0.7);
     for (NoiseRequest part = whole; part.offset < 5000; part.offset += size) {
-      const std::int64_t count = std::min(size, 5000 - part.offset);
-      add_noise(std::span(on_cpu).subspan(part.offset, count), kKey, part);
-      const NoiseJob job = noise_job(kKey, part, count);
-      for (std::int64_t task = 0; task < task_count(job); ++task) {
-        run_task(by_core.data() + part.offset, job, task);
-      }
+      add_noise(std::span(found).subspan(part.offset, std::min(size, 5000 - part.offset)), kKey,
+                part);
     }
-    CHECK(on_cpu == expected);
-    CHECK(by_core == expected);
+    CHECK(found == expected);
   }
 }
 
@@ -152,7 +109,7 @@ TEST_CASE("a noisy sum keeps no bit of the data below the grid") {
   for (const double stddev : {1e-9, 0.1, 1.0, 3e7}) {
     const double grid = noise_grid(stddev);
     CHECK(std::exp2(std::round(std::log2(grid))) == grid);
-    CHECK((grid <= stddev / 65536 && grid > stddev / 131072));
+    CHECK((grid <= stddev / 64 && grid > stddev / 128));
     std::vector<double> values(1'000'000, -grid / 3);
     add_noise(values, kKey, {.stddev = stddev});
     CHECK(std::ranges::all_of(values, [&](double v) { return v / grid == std::rint(v / grid); }));
@@ -165,8 +122,16 @@ TEST_CASE("without noise a sum is only scaled, and bad requests are refused") {
   std::vector<double> values{1e-30, 3};
   add_noise(values, kKey, {.scale = 0.5});
   CHECK(values == std::vector{5e-31, 1.5});
-  for (const NoiseRequest& request : std::vector<NoiseRequest>{
-           {.stddev = -1}, {.stddev = NAN}, {.stddev = INFINITY}, {.offset = -1}, {.scale = NAN}}) {
+  const std::array two_steps{1.0, -0.5};
+  const std::array scaled{0.5};
+  for (const NoiseRequest& request : std::vector<NoiseRequest>{{.weights = two_steps},
+                                                               {.weights = scaled},
+                                                               {.weights = {}},
+                                                               {.stddev = -1},
+                                                               {.stddev = NAN},
+                                                               {.stddev = INFINITY},
+                                                               {.offset = -1},
+                                                               {.scale = NAN}}) {
     CHECK_THROWS_AS(add_noise(values, kKey, request), std::invalid_argument);
   }
 }

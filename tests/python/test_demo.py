@@ -225,3 +225,11 @@ def test_two_ranks_under_torchrun_print_what_one_process_does(demo):
     lonely.kill()
     demo.finish(lonely, -signal.SIGKILL)
     assert demo.report_of_two_ranks(flags, store.port, **launcher) == alone
+
+
+def test_correlated_noise_is_chosen_or_given(demo):
+    chosen = demo.report("--sampler shuffle --noise correlated --epochs 3")
+    assert (chosen["noise"], chosen["period"]) == ("correlated", 4)
+    given = demo.report("--noise correlated --bands 3 --strength 0.5 --period 2")
+    assert (given["bands"], given["strength"], given["period"]) == (3, 0.5, 2)
+    assert "--noise correlated" in demo.error("--bands 3", 2)

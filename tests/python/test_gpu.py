@@ -153,7 +153,7 @@ def test_mixing_is_refused(precision):
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="the CPU never waits")
-def test_a_physical_batch_waits_for_the_gpu_once():
+def test_each_physical_batch_and_the_noise_wait_for_the_gpu_once():
     model, x = nn.Linear(256, 256).cuda(), torch.randn(RECORDS, 256).pin_memory()
     engine = shoal.Engine(model, None, plan(1, steps=9), clip_norm=1.0, physical_batch_size=4)
 
@@ -165,7 +165,8 @@ def test_a_physical_batch_waits_for_the_gpu_once():
         engine.step(losses)
     with torch.profiler.profile() as profile:
         engine.step(losses)
-    assert sum(event.name == "cudaStreamSynchronize" for event in profile.events()) <= RECORDS // 4
+    waits = sum(event.name == "cudaStreamSynchronize" for event in profile.events())
+    assert waits <= RECORDS // 4 + 1
 
 
 def noise(size, dtype, device):

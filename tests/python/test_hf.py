@@ -158,6 +158,19 @@ def test_resuming_counts_lost_steps_and_ends_with_the_plan(crash, lost, tmp_path
     assert second.lr_scheduler.get_last_lr()[0] == 0
 
 
+def test_correlated_noise_resumes_at_the_next_period(tmp_path):
+    settings = {"save_strategy": "steps", "save_steps": 2}
+    noise = shoal.Correlated(bands=2, strength=0.5, period=2)
+    first = trainer_for(causal(), tmp_path, privacy(noise=noise), **settings)
+    first.add_callback(Crash(3))
+    with pytest.raises(ZeroDivisionError):
+        first.train()
+    second = trainer_for(causal(), tmp_path, privacy(noise=noise), **settings)
+    second.train(resume_from_checkpoint=True)
+    report = second.privacy_report()
+    assert (report.noise, report.steps, report.lost_steps) == (noise, STEPS, 2)
+
+
 def test_a_checkpoint_without_the_run_is_refused(tmp_path):
     task = causal()
     hf.Trainer(

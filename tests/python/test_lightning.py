@@ -50,11 +50,11 @@ def linear_decay(optimizer, steps):
     return torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
 
 
-def by_engine(dataset=None):
+def by_engine(dataset=None, kind=shoal.Poisson, **options):
     toy = Toy()
     scheduler = linear_decay(toy.optimizer, STEPS)
     dataset = dataset or toy.dataset
-    engine = toy.engine(plan(shoal.Poisson(len(dataset), 10), steps=STEPS))
+    engine = toy.engine(plan(kind(len(dataset), 10), steps=STEPS, **options))
     for _ in engine.steps(toy.batch_loss, dataset):
         scheduler.step()
     return toy.weights()
@@ -127,6 +127,12 @@ def test_resuming_counts_lost_steps_and_ends_with_the_plan(crash, lost, tmp_path
     assert module.scheduler.last_epoch == STEPS
     trainer.save_checkpoint(tmp_path / "end.ckpt")
     assert torch.load(tmp_path / "end.ckpt")["privacy_report"] == trainer.privacy_report().to_json()
+
+
+def test_correlated_noise_gives_the_engines_weights(tmp_path):
+    trainer, found = fit(tmp_path, settings={"sampling": "shuffle", "noise": "correlated"})
+    assert trainer.privacy_report().noise.bands > 1
+    torch.testing.assert_close(found, by_engine(kind=shoal.Shuffle, noise="correlated"))
 
 
 class WithMeanLoss(Classifier):

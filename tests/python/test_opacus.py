@@ -34,6 +34,46 @@ def test_it_gives_the_engines_weights_with_noise_too(poisson, pieces):
     torch.testing.assert_close(found, Toy().trained(plan(sampling, steps=8)), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("poisson", [True, False])
+@pytest.mark.parametrize("has_target", [True, False])
+def test_correlated_noise_gives_the_engines_weights_and_epsilon(poisson, has_target):
+    sampling = (shoal.Poisson if poisson else shoal.Shuffle)(SIZE, 10)
+    noise = shoal.Correlated(bands=3)
+    target = {"target_epsilon": 3.0, "target_delta": 1e-5, "epochs": 2} if has_target else {}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        script = Script(key=seeded(), poisson_sampling=poisson, noise=noise, **target)
+        found, epsilon = script.train(2), script.privacy.get_epsilon(1e-5)
+    assert not [warning for warning in caught if "shuffled" in str(warning.message)]
+    used = script.privacy.engine.plan
+    same = plan(sampling, steps=8, noise=used.noise, noise_multiplier=used.noise_multiplier)
+    assert (used.noise.bands, epsilon) == (3, pytest.approx(same.epsilon))
+    torch.testing.assert_close(found, Toy().trained(same), atol=1e-4, rtol=0)
+
+
+def test_shuffling_with_independent_noise_is_offered_correlated_noise():
+    with pytest.warns(shoal.PrivacyWarning, match='noise="correlated"'):
+        Script(poisson_sampling=False, target_epsilon=3.0, target_delta=1e-5, epochs=1)
+    (script := Script(poisson_sampling=False)).train()
+    with pytest.warns(shoal.PrivacyWarning, match='noise="correlated"'):
+        script.privacy.get_epsilon(1e-5)
+
+
+def test_a_resume_that_skips_to_a_new_period_shortens_the_last_epoch(tmp_path):
+    options = {"target_epsilon": 3.0, "target_delta": 1e-5, "epochs": 3}
+    options |= {"noise": shoal.Correlated(bands=2, period=3), "ledger": tmp_path / "ledger"}
+    (first := Script(**options)).train()
+    first.privacy.save_checkpoint(path=tmp_path / "saved", module=first.model)
+    first.privacy.engine.close()
+    second = Script(**options)
+    second.privacy.load_checkpoint(path=tmp_path / "saved", module=second.model)
+    second.train(2)
+    report = second.privacy.privacy_report()
+    assert (report.steps, report.lost_steps) == (12, 2)
+    with pytest.raises(shoal.PrivacyError, match="used up"):
+        second.train()
+
+
 @pytest.mark.filterwarnings("ignore:Secure RNG", "ignore:Full backward hook")
 @pytest.mark.parametrize(
     "options",

@@ -14,7 +14,7 @@
 #include <sstream>
 
 #include "privacy/base/process.h"
-#include "privacy/noise/chacha_core.h"
+#include "privacy/random/chacha_core.h"
 #include "privacy/random/keys.h"
 #include "tests/support/statistics.h"
 
@@ -52,16 +52,13 @@ TEST_CASE("the stream gives the block of RFC 8439, section 2.3.2") {
 
 TEST_CASE("the GPU's ChaCha20 equals OpenSSL's, also where the block counter passes 2^32") {
   const Key key = Key::insecure_from_seed(1);
-  std::uint32_t key_words[8];
-  std::memcpy(key_words, KeyAccess::bytes(key).data(), sizeof(key_words));
   for (const std::uint64_t first_block : {0ULL, (1ULL << 32) - 100, 1ULL << 50}) {
     const std::uint64_t stream = 0x0123456789ABCDEF + first_block;
-    std::vector<std::uint64_t> expected(2400);
+    std::vector<std::uint32_t> expected(4800);
     KeyStream(key, stream, first_block).fill(expected);
-    std::vector<std::uint64_t> found;
+    std::vector<std::uint32_t> found;
     for (std::uint64_t block = first_block; found.size() < expected.size(); ++block) {
-      std::uint64_t words[8];
-      chacha20_block(key_words, stream, block, words);
+      const auto [words] = chacha20_block(chacha_key(key), stream, block);
       found.insert(found.end(), std::begin(words), std::end(words));
     }
     CHECK(found == expected);

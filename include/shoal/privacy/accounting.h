@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "shoal/privacy/noise.h"
 #include "shoal/privacy/sampling.h"
 
 // What a sequence of noisy steps costs. Training needs only Plan; this is the layer beneath it.
@@ -30,6 +31,8 @@ struct NoiseStage {
 struct PrivacyEvent {
   Sampling sampling;
   std::vector<NoiseStage> stages;
+  /// Correlated noise needs its bands, strength and period, and one noise multiplier throughout.
+  Noise noise;
   bool operator==(const PrivacyEvent&) const = default;
 };
 
@@ -61,7 +64,8 @@ class PrivacyCurve {
 };
 
 /// For Shuffle, whose guarantee is not tight: an epsilon that some dataset really exceeds, so that
-/// no analysis can claim less. For diagnosis, never a guarantee. Empty for other samplers.
+/// no analysis can claim less. For diagnosis, never a guarantee. Empty for other samplers,
+/// and for correlated noise.
 std::optional<double> epsilon_lower_bound(const PrivacyEvent& event, Adjacency adjacency,
                                           double delta);
 
@@ -74,6 +78,8 @@ std::string_view name_of(Accountant accountant);
 
 // The parsers ignore case, spaces, '-' and '_', and throw std::invalid_argument with the choices.
 Accountant parse_accountant(std::string_view name);
+/// "correlated" leaves every setting to the plan.
+Noise parse_noise(std::string_view name);
 Adjacency parse_adjacency(std::string_view name);
 /// The sampling of that name; "full_batch" is Poisson with every record. `max_batch_size` must be
 /// given for truncated_poisson. It and `drop_last` are ignored by the samplers that lack them.

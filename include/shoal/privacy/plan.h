@@ -44,6 +44,8 @@ struct PlanOptions {
   /// epoch, or any number up to the steps and 10^6. Step s takes entry floor(s * size / steps).
   std::vector<double> noise_schedule;
   Accountant accountant = Accountant::pld;
+  /// `Correlated{}` leaves its settings to the plan. `noise_multiplier` is then of the fresh noise.
+  Noise noise;
 };
 
 /// What will run and what it costs: the one source for both the sampler and the accountant.
@@ -51,7 +53,8 @@ struct PlanOptions {
 class Plan {
  public:
   /// Throws std::invalid_argument for a value out of range, and PrivacyError for a mismatch or an
-  /// adjacency that the sampler cannot support. Hands each of warnings() to the warning handler.
+  /// adjacency or a noise that the sampler cannot support. Hands each of warnings() to the warning
+  /// handler.
   Plan(const Sampling& sampling, const PlanOptions& options);
 
   const Sampling& sampling() const;
@@ -63,6 +66,11 @@ class Plan {
   const std::string& unit() const;
   Accountant accountant() const;
 
+  /// With nothing left to choose. Independent too where correlated noise would have gained nothing.
+  const Noise& noise() const;
+  /// How much noise piles up: the root of the mean, over the steps, of the variance of all the
+  /// noise added so far, in clip norms. Among plans with the same sizes, less is better.
+  double noise_rmse() const;
   /// Given or calibrated; before the schedule's factor, if there is one.
   double noise_multiplier() const;
   const std::vector<double>& noise_schedule() const;
@@ -96,7 +104,8 @@ class Plan {
 
   /// One line for each setting that differs, such as "steps: 100 against 200".
   std::vector<std::string> differences(const Plan& other) const;
-  /// The same, without differences in the noise that calibrating on another processor can cause.
+  /// The same, without differences in the noise that calibrating or choosing it on another
+  /// processor can cause.
   std::vector<std::string> differences_beyond_rounding(const Plan& other) const;
   bool operator==(const Plan& other) const { return differences(other).empty(); }
 

@@ -53,6 +53,7 @@ struct LedgerRun {
   std::string adjacency;
   std::string unit;
   std::string independence = "assumed";
+  Noise noise;
   bool operator==(const LedgerRun&) const = default;
 };
 
@@ -133,6 +134,8 @@ struct Report {
   /// point.
   std::optional<PrivacyCurve> total_curve;
   std::optional<PrivacyCurve> planned_total_curve;
+  /// Correlated noise has its bands, strength and period here.
+  Noise noise;
 
   /// Clears `secure`, with a warning in `warnings` that says what a seeded key means.
   void mark_insecure();

@@ -17,7 +17,8 @@ namespace {
 // NVRTC has no standard library, though it knows the functions that the kernel calls.
 constexpr const char* kIntegerTypes =
     "namespace std { using int64_t = long long; using uint64_t = unsigned long long;"
-    " using uint32_t = unsigned; }";
+    " using int32_t = int; using uint32_t = unsigned; }";
+constexpr const char* kMaths = "namespace std { using ::fabs; using ::rint; using ::sqrt; }";
 
 // From nvrtc.h, which a machine with only torch's wheel may lack. Each returns 0 on success.
 struct Nvrtc {
@@ -75,12 +76,15 @@ std::string nvrtc_of_libtorch() {
 
 std::string compile_noise_kernel(const std::string& nvrtc_path, int architecture) {
   const Nvrtc nvrtc(nvrtc_path);
-  const std::array names{"privacy/noise/chacha_core.h", "privacy/noise/gaussian_core.h", "cstdint",
-                         "cmath", "cstring"};
-  const std::array headers{kChachaCoreSource, kGaussianCoreSource, kIntegerTypes, "", ""};
+  std::vector names{"cstdint", "cmath", "cstring"};
+  std::vector headers{kIntegerTypes, kMaths, ""};
+  for (const EmbeddedFile& file : kNoiseKernelFiles) {
+    names.push_back(file.name);
+    headers.push_back(file.text);
+  }
   void* program = nullptr;
-  nvrtc.check(nvrtc.create(&program, kNoiseKernelSource, "noise_kernel.cu", names.size(),
-                           headers.data(), names.data()));
+  nvrtc.check(nvrtc.create(&program, "#include \"src/mechanism/gpu/noise_kernel.cu\"", "kernel.cu",
+                           static_cast<int>(names.size()), headers.data(), names.data()));
   const auto destroy = c10::make_scope_exit([&] { nvrtc.destroy(&program); });
   const auto read = [&](auto* size_of, auto* contents_of) {
     std::size_t size = 0;
@@ -91,7 +95,8 @@ std::string compile_noise_kernel(const std::string& nvrtc_path, int architecture
   };
 
   const std::string target = text("--gpu-architecture=sm_", architecture);
-  const std::array options{"--std=c++17", target.c_str()};
+  // The same roundings as on the CPU. Division and roots are correctly rounded by default.
+  const std::array options{"--std=c++17", "--fmad=false", target.c_str()};
   const int status = nvrtc.compile(program, options.size(), options.data());
   const std::string log = read(nvrtc.log_size, nvrtc.log);
   nvrtc.check(status, log.substr(0, log.find('\0')));

@@ -5,19 +5,39 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <vector>
 
 #include "privacy/base/require.h"
-#include "privacy/noise/chacha_core.h"
+#include "privacy/noise/job_core.h"
 #include "privacy/random/keys.h"
 #include "shoal/privacy/errors.h"
 #include "src/compat/device.h"
 #include "src/mechanism/gpu/kernel_compiler.h"
+#include "src/mechanism/host_noise.h"
 
 namespace shoal::detail {
 namespace {
 
 constexpr int kThreadsPerGroup = 256;
 constexpr std::int64_t kMostGroups = 65'535;
+// Double precision leaves about one value in 10^12.
+constexpr std::int64_t kMostLeft = 255;
+
+// The noise takes a few of these values to the very middle between two points of the grid, so that
+// the kernel's rare paths run too.
+std::vector<double> hard_sample(const Key& key, const NoiseRequest& request) {
+  std::vector<double> values(3 * std::size_t{kTile}, 2);
+  const Wiped<NoiseJob> job{noise_job(key, request, std::ssize(values))};
+  const NoiseScales& scales = job.value.scales;
+  for (std::int64_t i = 0; i < std::ssize(values); i += 500) {
+    const std::int64_t position = request.offset + i;
+    const auto pair = noise_in_double(FirstWords{job.value, pair_of(position)}, scales);
+    const double noise = takes_y(position) ? pair.y : pair.x;
+    values[i] = (std::floor(noise) + 0.5 - noise) * scales.grid;
+  }
+  return values;
+}
 
 }  // namespace
 
@@ -73,19 +93,43 @@ NoiseKernel::NoiseKernel(at::Device device, const Platform& platform)
 
 void NoiseKernel::compare_with_cpu(at::Device device) const {
   const Key key;
-  const NoiseRequest request{.step = 1, .offset = 5, .stddev = 1, .scale = 0.5};
-  std::vector<double> expected(3 * std::size_t{kTile}, 2);
-  const at::Tensor start = at::tensor(expected, at::kDouble);
-  add_noise(expected, key, request);
+  const std::array weights{1.0, -0.5, -0.125};
+  const NoiseRequest request{.step = 2, .offset = 5, .stddev = 1, .scale = 0.5, .weights = weights};
   for (const auto type : {at::kFloat, at::kDouble}) {
-    const at::Tensor found = start.to(device, type, /*non_blocking=*/false, /*copy=*/true);
+    const at::Tensor expected = at::tensor(hard_sample(key, request), at::kDouble).to(type);
+    const at::Tensor found = expected.to(device, /*non_blocking=*/false, /*copy=*/true);
     add_to(found, key, request);
-    // The last bit of a product may tip a value to the next point of the grid.
-    if (!at::allclose(found.to(at::kCPU, at::kDouble), at::tensor(expected, at::kDouble), 0,
-                      noise_grid(request.stddev))) {
+    add_on_host(expected, key, request);
+    if (!found.cpu().equal(expected)) {
       throw std::runtime_error("its noise is not the CPU's");
     }
   }
+}
+
+at::Tensor NoiseKernel::launch(const at::Tensor& slice, const Key& key,
+                               const NoiseRequest& request) const {
+  const at::Tensor weights =
+      at::tensor(at::ArrayRef(request.weights.data(), request.weights.size()), at::kDouble)
+          .to(slice.device(), /*non_blocking=*/true);
+  const at::Tensor left = at::zeros({1 + kMostLeft}, slice.options().dtype(at::kLong));
+  Wiped<NoiseJob> job{noise_job(key, request, slice.numel())};
+  job.value.scales.weights = weights.const_data_ptr<double>();
+  const auto groups =
+      static_cast<unsigned>(std::min(task_count(job.value) / kThreadsPerGroup + 1, kMostGroups));
+  void* values = slice.data_ptr();
+  void* list = left.data_ptr();
+  std::int64_t capacity = kMostLeft;
+  std::array<void*, 4> arguments{static_cast<void*>(&values), &job.value, static_cast<void*>(&list),
+                                 &capacity};
+  void* const stream = current_stream_(slice.device());
+  {
+    const auto leave = in_context();
+    // A launch that failed unnoticed would release the sum without noise.
+    driver_.check(driver_.launch(slice.scalar_type() == at::kDouble ? for_doubles_ : for_floats_,
+                                 groups, 1, 1, kThreadsPerGroup, 1, 1, 0, stream, arguments.data(),
+                                 nullptr));
+  }
+  return left.cpu();
 }
 
 void NoiseKernel::add_to(const at::Tensor& slice, const Key& key,
@@ -94,18 +138,18 @@ void NoiseKernel::add_to(const at::Tensor& slice, const Key& key,
     slice.mul_(request.scale);
     return;
   }
-  NoiseJob job = noise_job(key, request, slice.numel());
-  const auto forget_key = c10::make_scope_exit([&] { wipe(&job, sizeof(job)); });
-  const auto groups =
-      static_cast<unsigned>(std::min(task_count(job) / kThreadsPerGroup + 1, kMostGroups));
-  void* values = slice.data_ptr();
-  std::array<void*, 2> arguments{static_cast<void*>(&values), &job};
-  void* const stream = current_stream_(slice.device());
-  const auto leave = in_context();
-  // A launch that failed unnoticed would release the sum without noise.
-  driver_.check(driver_.launch(slice.scalar_type() == at::kDouble ? for_doubles_ : for_floats_,
-                               groups, 1, 1, kThreadsPerGroup, 1, 1, 0, stream, arguments.data(),
-                               nullptr));
+  const at::Tensor list = launch(slice, key, request);
+  const auto* left = list.const_data_ptr<std::int64_t>();
+  if (left[0] > kMostLeft) {
+    throw std::runtime_error(
+        "the GPU's noise kernel left more values undecided than chance can explain, so nothing was "
+        "released");
+  }
+  for (const std::int64_t index : std::span(left + 1, left[0])) {
+    NoiseRequest one = request;
+    one.offset += index;
+    add_on_host(slice.view(-1).narrow(0, index, 1), key, one);
+  }
 }
 
 }  // namespace shoal::detail

@@ -26,14 +26,16 @@ class NoiseKernel {
   // that fails, it warns and gives nothing.
   static std::optional<NoiseKernel> load(at::Device device, const Platform& platform);
 
-  // As add_noise, on the current stream and without waiting. Throws std::runtime_error if the
-  // kernel does not start.
+  // As add_noise, on the current stream. It waits for the kernel, to settle on the CPU any value
+  // that double precision could not. Throws std::runtime_error if the kernel does not start.
   void add_to(const at::Tensor& slice, const Key& key, const NoiseRequest& request) const;
 
  private:
   NoiseKernel(at::Device device, const Platform& platform);
   [[nodiscard]] auto in_context() const;
   void compare_with_cpu(at::Device device) const;
+  // Returns, on the CPU, the number of values that were left as they were, and then their indices.
+  at::Tensor launch(const at::Tensor& slice, const Key& key, const NoiseRequest& request) const;
 
   CudaDriver driver_;
   std::function<void*(at::Device)> current_stream_;

@@ -20,6 +20,7 @@ from shoal._errors import PrivacyError as PrivacyError
 from shoal._errors import PrivacyWarning as PrivacyWarning
 from shoal._privacy import BallsInBins as BallsInBins
 from shoal._privacy import Budget as Budget
+from shoal._privacy import Correlated as Correlated
 from shoal._privacy import Finding as Finding
 from shoal._privacy import FixedSize as FixedSize
 from shoal._privacy import Key as Key

@@ -19,7 +19,7 @@ from torch.utils import data
 from shoal._engine import Engine
 from shoal._errors import PrivacyError
 from shoal._grouped import Grouped
-from shoal._privacy import BallsInBins, FixedSize, Key, Plan, Poisson, Shuffle
+from shoal._privacy import BallsInBins, Correlated, FixedSize, Key, Plan, Poisson, Shuffle
 from shoal._training import AdaptiveClipping, PrivateLoss, StepResult
 
 LEDGER_NAME = "privacy_ledger.jsonl"
@@ -47,6 +47,7 @@ class Privacy:
     sampling: str = "poisson"
     adjacency: str | None = None
     accountant: str = "pld"
+    noise: str | Correlated = "independent"
     noise_schedule: Sequence[float] | None = None
     unit: str | None = None
     clipping: str = "flat"
@@ -107,9 +108,8 @@ class TrainerRun:
             self._sampling,
             steps=steps,
             unit=privacy.unit or default_unit,
-            **_fields(
-                privacy, "delta epsilon noise_multiplier adjacency accountant noise_schedule"
-            ),
+            **_fields(privacy, "delta epsilon adjacency accountant"),
+            **_fields(privacy, "noise noise_multiplier noise_schedule"),
         )
         if privacy.ledger is None:
             Path(directory).mkdir(parents=True, exist_ok=True)

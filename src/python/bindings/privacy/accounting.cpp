@@ -25,29 +25,31 @@ void bind_event(py::module_& module) {
 
 stages is a list of (noise_multiplier, steps). A single Gaussian release on the whole dataset is
 PrivacyEvent(Poisson(n, n), [(sigma, 1)]).)")
-      .def(py::init([](const Sampling& sampling, const StagePairs& stages) {
-             PrivacyEvent event{.sampling = sampling};
+      .def(py::init([](const Sampling& sampling, const StagePairs& stages, const Noise& noise) {
+             PrivacyEvent event{.sampling = sampling, .noise = noise};
              for (const auto& [noise_multiplier, steps] : stages) {
                event.stages.push_back({noise_multiplier, steps});
              }
              return event;
            }),
-           "sampling"_a, "stages"_a)
+           "sampling"_a, "stages"_a, "noise"_a = "independent")
       .def_property_readonly("sampling", [](const PrivacyEvent& self) { return self.sampling; })
       .def_property_readonly("stages", &stage_pairs)
+      .def_readonly("noise", &PrivacyEvent::noise)
       .def(
           "__eq__",
           [](const PrivacyEvent& self, const PrivacyEvent& other) { return self == other; },
           py::is_operator())
       .def("__reduce__",
            [](const PrivacyEvent& self) {
-             return Reduced(
-                 py::make_tuple(py::type::of<PrivacyEvent>(),
-                                py::make_tuple(Sampling(self.sampling), stage_pairs(self))));
+             return Reduced(py::make_tuple(
+                 py::type::of<PrivacyEvent>(),
+                 py::make_tuple(Sampling(self.sampling), stage_pairs(self), self.noise)));
            })
       .def("__repr__", [](const PrivacyEvent& self) {
-        return call_repr("PrivacyEvent", py::dict("sampling"_a = Sampling(self.sampling),
-                                                  "stages"_a = stage_pairs(self)));
+        return call_repr("PrivacyEvent", with_noise(py::dict("sampling"_a = Sampling(self.sampling),
+                                                             "stages"_a = stage_pairs(self)),
+                                                    self.noise));
       });
 }
 
@@ -106,7 +108,7 @@ void bind_accounting(py::module_& module) {
       },
       "event"_a, py::kw_only(), "delta"_a, "adjacency"_a = py::none(), ReleaseGil(),
       "For Shuffle, an epsilon below which no analysis can go: a diagnosis, never a guarantee. "
-      "None for the other samplings.");
+      "None for the other samplings, and for correlated noise.");
 }
 
 }  // namespace shoal::python

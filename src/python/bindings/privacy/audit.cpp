@@ -31,7 +31,8 @@ Report audit_python_trace(const std::filesystem::path& path, const Sampling& sam
                           const std::optional<std::string>& index_column,
                           const std::optional<std::string>& epoch_column, std::int64_t first_index,
                           std::optional<std::int64_t> padding_index, bool local_indices,
-                          bool step_labels, bool steps_restart, bool as_written) {
+                          bool step_labels, bool steps_restart, bool as_written,
+                          const Noise& noise) {
   return audit_trace(
       path, sampling,
       {.delta = delta,
@@ -41,7 +42,8 @@ Report audit_python_trace(const std::filesystem::path& path, const Sampling& sam
        .adjacency = adjacency ? std::optional(parse_adjacency(*adjacency)) : std::nullopt,
        .unit = unit,
        .noise_schedule = noise_schedule,
-       .accountant = parse_accountant(accountant)},
+       .accountant = parse_accountant(accountant),
+       .noise = noise},
       claimed_epsilon,
       {.step_column = step_column.value_or(""),
        .index_column = index_column.value_or(""),
@@ -101,7 +103,8 @@ void bind_audit(py::module_& module) {
              "accountant"_a = "pld", "claimed_epsilon"_a = py::none(), "step_column"_a = py::none(),
              "index_column"_a = py::none(), "epoch_column"_a = py::none(), "first_index"_a = 0,
              "padding_index"_a = py::none(), "local_indices"_a = false, "step_labels"_a = false,
-             "steps_restart"_a = false, "as_written"_a = false, ReleaseGil(), kAuditTraceDoc);
+             "steps_restart"_a = false, "as_written"_a = false, "noise"_a = "independent",
+             ReleaseGil(), kAuditTraceDoc);
 
   py::class_<ScoreAudit>(module, "ScoreAudit", "What canaries show. str() gives it in words.")
       .def_readonly("epsilon_lower_bound", &ScoreAudit::epsilon_lower_bound,

@@ -5,11 +5,13 @@
 #include "shoal/privacy/plan.h"
 #include "src/python/bindings/common.h"
 #include "src/python/bindings/privacy/libraries.h"
+#include "src/python/bindings/privacy/noise.h"
 
 // shoal._privacy: one function and one file for each topic.
 namespace shoal::python {
 
 void bind_sampling(py::module_& module);
+void bind_noise(py::module_& module);
 void bind_sampler(py::module_& module);
 void bind_accounting(py::module_& module);
 py::class_<Plan> bind_plan(py::module_& module);
@@ -22,6 +24,14 @@ void bind_audit(py::module_& module);
 // Fills in what is left out from torch.distributed's default group, if there is one. Processes
 // that were spawned by hand have a group, but none of a launcher's variables.
 void default_to_process_group(std::optional<int>& rank, std::optional<int>& world_size);
+
+// For a repr, which leaves the default noise out.
+inline py::dict with_noise(py::dict arguments, const Noise& noise) {
+  if (noise != Noise()) {
+    arguments["noise"] = noise;
+  }
+  return arguments;
+}
 
 // From a sequence, an array or a tensor. Anything else is a TypeError that states `rule`.
 template <typename Number>

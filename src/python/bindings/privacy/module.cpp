@@ -36,6 +36,7 @@ PYBIND11_MODULE(_privacy, module) {
   module.def("launcher_world_size", [] { return detail::launcher_placement().world_size; });
 
   bind_sampling(module);
+  bind_noise(module);
   bind_sampler(module);
   bind_accounting(module);
   bind_report(module, bind_plan(module));

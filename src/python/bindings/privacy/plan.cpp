@@ -16,7 +16,9 @@ unit            What one index of the dataset stands for, such as 'user'.
 account_as      Another sampling, or its name. That is a mismatch, which raises PrivacyError unless
                 on_mismatch is 'warn'. epsilon is still the figure that holds.
 noise_schedule  Factors on the noise multiplier, spread evenly over the run.
-accountant      'pld' or 'rdp'.)";
+accountant      'pld' or 'rdp'.
+noise           'independent', 'correlated' or a Correlated. With Shuffle, correlated noise gives
+                batches of a fixed size about the accuracy of Poisson's.)";
 
 Plan make_plan(const Sampling& sampling, double delta, std::optional<std::int64_t> steps,
                std::optional<double> epochs, std::optional<double> epsilon,
@@ -24,7 +26,7 @@ Plan make_plan(const Sampling& sampling, double delta, std::optional<std::int64_
                const std::string& unit, const decltype(PlanOptions::account_as)& account_as,
                const std::string& on_mismatch,
                const std::optional<std::vector<double>>& noise_schedule,
-               const std::string& accountant) {
+               const std::string& accountant, const Noise& noise) {
   const py::gil_scoped_release released;
   return Plan(sampling,
               {.delta = delta,
@@ -37,7 +39,8 @@ Plan make_plan(const Sampling& sampling, double delta, std::optional<std::int64_
                .account_as = account_as,
                .on_mismatch = parse_on_mismatch(on_mismatch),
                .noise_schedule = noise_schedule.value_or(std::vector<double>{}),
-               .accountant = parse_accountant(accountant)});
+               .accountant = parse_accountant(accountant),
+               .noise = noise});
 }
 
 }  // namespace
@@ -47,7 +50,8 @@ py::class_<Plan> bind_plan(py::module_& module) {
       .def(py::init(&make_plan), "sampling"_a, py::kw_only(), "delta"_a, "steps"_a = py::none(),
            "epochs"_a = py::none(), "epsilon"_a = py::none(), "noise_multiplier"_a = py::none(),
            "adjacency"_a = py::none(), "unit"_a = "record", "account_as"_a = py::none(),
-           "on_mismatch"_a = "refuse", "noise_schedule"_a = py::none(), "accountant"_a = "pld")
+           "on_mismatch"_a = "refuse", "noise_schedule"_a = py::none(), "accountant"_a = "pld",
+           "noise"_a = "independent")
       .def_property_readonly("sampling", [](const Plan& self) { return self.sampling(); })
       .def_property_readonly("steps", &Plan::steps)
       .def_property_readonly("steps_per_epoch", &Plan::steps_per_epoch,
@@ -58,6 +62,11 @@ py::class_<Plan> bind_plan(py::module_& module) {
                              [](const Plan& self) { return name_of(self.adjacency()); })
       .def_property_readonly("accountant",
                              [](const Plan& self) { return name_of(self.accountant()); })
+      .def_property_readonly("noise", &Plan::noise,
+                             "'independent', or a Correlated with its bands, strength and period.")
+      .def_property_readonly(
+          "noise_rmse", &Plan::noise_rmse,
+          "The root mean square, over the steps, of all the noise added so far, in clip norms.")
       .def_property_readonly("noise_multiplier", &Plan::noise_multiplier,
                              "Given or calibrated; before the schedule's factor, if there is one.")
       .def_property_readonly("noise_schedule", &Plan::noise_schedule)
@@ -92,10 +101,10 @@ py::class_<Plan> bind_plan(py::module_& module) {
       .def(py::pickle([](const Plan& self) { return self.to_json(); },
                       [](const std::string& json) { return Plan::from_json(json); }))
       .def("__repr__", [](const Plan& self) {
-        return call_repr(
-            "Plan",
-            py::dict("sampling"_a = Sampling(self.sampling()), "steps"_a = self.steps(),
-                     "noise_multiplier"_a = self.noise_multiplier(), "delta"_a = self.delta()));
+        const py::dict settings("sampling"_a = Sampling(self.sampling()), "steps"_a = self.steps(),
+                                "noise_multiplier"_a = self.noise_multiplier(),
+                                "delta"_a = self.delta());
+        return call_repr("Plan", with_noise(settings, self.noise()));
       });
 }
 

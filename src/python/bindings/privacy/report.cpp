@@ -141,6 +141,7 @@ constexpr auto kLedgerRunFields = [](const auto& field) {
   field("adjacency", &LedgerRun::adjacency);
   field("unit", &LedgerRun::unit);
   field("independence", &LedgerRun::independence);
+  field("noise", &LedgerRun::noise);
 };
 
 constexpr auto kBudgetFields = [](const auto& field) {
@@ -159,6 +160,7 @@ constexpr auto kReportFields = [](const auto& field) {
         "The one to quote if the run was stopped because of what it showed.");
   field("delta", &Report::delta);
   field("noise_multiplier", &Report::noise_multiplier);
+  field("noise", &Report::noise, "'independent', or a Correlated with all its settings.");
   field("steps", &Report::steps);
   field("planned_steps", &Report::planned_steps);
   field("lost_steps", &Report::lost_steps,

@@ -102,6 +102,7 @@ class Loop:
         self._seems_last = False
         self._foretold: bool | None = None
         self._warned: set[str] = set()
+        self._forgone = 0
 
     def epoch(self, physical_batch_size: int | None) -> Any:
         self.leave()
@@ -124,6 +125,10 @@ class Loop:
         stream = None
         for number in range(self.steps_per_epoch):
             if self.engine.done:
+                # A resumed run has fewer steps left than its script counts on.
+                if self._forgone < self.engine.report().lost_steps:
+                    self._forgone += self.steps_per_epoch - number
+                    return
                 raise PrivacyError(
                     f"The {self.engine.plan.steps} steps that make_private_with_epsilon planned are "
                     "used up, and another would exceed target_epsilon. Give it more epochs, or use "

@@ -58,7 +58,7 @@ def engine_options(
     if unknown := sorted(set(others).difference(known)):
         raise TypeError(
             f"make_private has no use for {', '.join(unknown)} with clipping={clipping!r}. Beyond "
-            f"Opacus's own arguments it takes {', '.join(_ENGINE_OPTIONS)}. shoal.Engine has more."
+            f"Opacus's own arguments it takes noise, {', '.join(_ENGINE_OPTIONS)}. shoal.Engine has more."
         )
     options = {name: others[name] for name in _ENGINE_OPTIONS if name in others}
     names = _trained_names(module, optimizer)

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from shoal._engine import Engine
 from shoal._errors import PrivacyError, PrivacyWarning, warn
 from shoal._front_ends import resume_run, saved_run
-from shoal._privacy import Plan, Poisson, PrivacyCurve, Report, Shuffle
+from shoal._privacy import Correlated, Plan, Poisson, PrivacyCurve, Report, Shuffle
 from shoal.opacus._loop import Loop
 from shoal.opacus._options import engine_options, key_of, sampling_of
 from shoal.opacus.accountants.utils import accountant_named
@@ -28,8 +28,18 @@ from shoal.opacus.validators import ModuleValidator
 
 # make_private knows no end, so its plan has one that no run reaches.
 _OPEN_ENDED_STEPS = 10**9
+_MOST_CORRELATED_STEPS = 10**7
+_EPOCHS_TO_CHOOSE_NOISE_FOR = 10
 _RUN_KEY = "privacy_accountant_state_dict"
 _SHUFFLING = "With poisson_sampling=False the batches are shuffled, and shoal accounts for that. "
+_KEEPING_FIXED_BATCHES = (
+    " To keep fixed batches at about Poisson's accuracy, give make_private_with_epsilon "
+    'noise="correlated".'
+)
+
+
+def _pays_for_shuffling(plan: Plan) -> bool:
+    return isinstance(plan.sampling, Shuffle) and not isinstance(plan.noise, Correlated)
 
 
 class PrivacyEngine:
@@ -51,16 +61,23 @@ class PrivacyEngine:
         self._loops: list[Loop] = []
         self._has_warned_of_shuffling = False
 
-    def make_private(self, *, noise_multiplier: float, **options: Any) -> tuple[Any, ...]:
+    def make_private(
+        self, *, noise_multiplier: float, noise: str | Correlated = "independent", **options: Any
+    ) -> tuple[Any, ...]:
         """Takes Opacus's arguments, and returns the module, the optimizer and the loader to use.
 
-        With grad_sample_mode="ghost", the criterion comes before the loader.
+        With grad_sample_mode="ghost", the criterion comes before the loader. `noise` is Plan's.
         """
-        sampling, _ = self._sampling(**options)
+        sampling, steps_per_epoch = self._sampling(**options)
         # The report needs some delta. get_epsilon takes its own.
         delta = min(1e-5, 0.1 / sampling.dataset_size)
-        length = {"steps": _OPEN_ENDED_STEPS, "noise_multiplier": noise_multiplier}
-        return self._begin(self._plan(sampling, delta=delta, **length), **options)
+        given = {"delta": delta, "noise_multiplier": noise_multiplier}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PrivacyWarning)
+            usual = min(_EPOCHS_TO_CHOOSE_NOISE_FOR * steps_per_epoch, _MOST_CORRELATED_STEPS)
+            noise = self._plan(sampling, steps=usual, noise=noise, **given).noise
+        steps = _MOST_CORRELATED_STEPS if isinstance(noise, Correlated) else _OPEN_ENDED_STEPS
+        return self._begin(self._plan(sampling, steps=steps, noise=noise, **given), **options)
 
     def make_private_with_epsilon(
         self,
@@ -69,6 +86,7 @@ class PrivacyEngine:
         target_delta: float,
         epochs: float,
         epsilon_tolerance: float = 0.01,
+        noise: str | Correlated = "independent",
         **options: Any,
     ) -> tuple[Any, ...]:
         """As make_private, with the noise that spends `target_epsilon` in that many epochs."""
@@ -83,13 +101,15 @@ class PrivacyEngine:
             "epsilon": target_epsilon,
             "delta": target_delta,
         }
-        plan = self._plan(sampling, **target)
-        if isinstance(sampling, Shuffle):
+        plan = self._plan(sampling, noise=noise, **target)
+        if _pays_for_shuffling(plan):
+            assert isinstance(sampling, Shuffle)
             self._has_warned_of_shuffling = True
             warn(
                 f"{_SHUFFLING}The target needs a noise multiplier of {plan.noise_multiplier:.3g}. "
                 "Opacus accounts for Poisson sampling all the same, and would use "
                 f"{self._as_poisson(sampling, **target).noise_multiplier:.3g}, which does not meet it."
+                + _KEEPING_FIXED_BATCHES
             )
         return self._begin(plan, **options)
 
@@ -177,9 +197,10 @@ class PrivacyEngine:
         shuffled = [engine for engine in engines if isinstance(engine.plan.sampling, Shuffle)]
         adjacency = (shuffled or engines)[0].plan.adjacency
         epsilon = PrivacyCurve(events, adjacency, accountant=self._accountant).epsilon(delta)
-        if shuffled and not self._has_warned_of_shuffling:
+        paying = [engine for engine in shuffled if _pays_for_shuffling(engine.plan)]
+        if paying and not self._has_warned_of_shuffling:
             self._has_warned_of_shuffling = True
-            plan, steps = shuffled[0].plan, shuffled[0].steps_taken
+            plan, steps = paying[0].plan, paying[0].steps_taken
             assert isinstance(plan.sampling, Shuffle)
             nominal = self._as_poisson(
                 plan.sampling, steps=steps, noise_multiplier=plan.noise_multiplier, delta=delta
@@ -187,6 +208,7 @@ class PrivacyEngine:
             warn(
                 f"{_SHUFFLING}Epsilon is {epsilon:.3g} so far. Opacus accounts for Poisson sampling "
                 f"all the same, and would print about {nominal.epsilon:.3g}, which does not hold."
+                + _KEEPING_FIXED_BATCHES
             )
         return epsilon
 
