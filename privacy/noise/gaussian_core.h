@@ -90,30 +90,53 @@ SHOAL_HOST_DEVICE Real circle_series([[maybe_unused]] Real square) {
 
 }  // namespace core
 
-// The root of -2 ln U, where U begins with all bits of `word` but the lowest, as vectors convert
-// only signed integers. If those are all 0, the radius has no bound, and neither has the slack.
+// The leading bits of U: all of `word` but the lowest, as vectors convert only signed integers.
 template <typename Real>
-SHOAL_HOST_DEVICE Radius<Real> radius_of(WordOf<Real> word) {
+SHOAL_HOST_DEVICE Real leading_part(WordOf<Real> word) {
+  return static_cast<Real>(static_cast<typename Precision<Real>::Signed>(word >> 1));
+}
+
+// U, as (1 - s) / (1 + s) / 2^halvings with |s| < 0.172.
+template <typename Real>
+struct Reduced {
+  Real halvings;
+  Real s;
+};
+
+template <typename Real>
+SHOAL_HOST_DEVICE Reduced<Real> reduced(WordOf<Real> word) {
   using Word = WordOf<Real>;
   using Signed = typename Precision<Real>::Signed;
   constexpr int kShift = Precision<Real>::kMantissaBits;
   constexpr int kLeadingBits = 8 * sizeof(Word) - 1;
-  constexpr auto kTwoLog2 = static_cast<Real>(1.3862943611198906188);
   const auto one = core::cast_bits<Word>(Real{1});
   const auto root_of_half = core::cast_bits<Word>(static_cast<Real>(0.70710678118654752440));
-
-  const auto leading = static_cast<Real>(static_cast<Signed>(word >> 1));
   // U = m / 2^halvings, with m between the roots of 1/2 and 2.
-  const Word shifted = core::cast_bits<Word>(leading) + (one - root_of_half);
+  const Word shifted = core::cast_bits<Word>(leading_part<Real>(word)) + (one - root_of_half);
   const auto m = core::cast_bits<Real>((shifted & ((Word{1} << kShift) - 1)) + root_of_half);
-  const auto halvings =
-      static_cast<Real>(static_cast<Signed>(kLeadingBits + (one >> kShift) - (shifted >> kShift)));
-  const Real s = (1 - m) / (1 + m);
-  const Real value = std::sqrt(kTwoLog2 * halvings + s * core::log_series(s * s));
+  const auto halvings = static_cast<Signed>(kLeadingBits + (one >> kShift) - (shifted >> kShift));
+  return {static_cast<Real>(halvings), (1 - m) / (1 + m)};
+}
 
+// The root of -2 ln U.
+template <typename Real>
+SHOAL_HOST_DEVICE Real radius_value(Reduced<Real> u) {
+  constexpr auto kTwoLog2 = static_cast<Real>(1.3862943611198906188);
+  return std::sqrt(kTwoLog2 * u.halvings + u.s * core::log_series(u.s * u.s));
+}
+
+// If U's leading bits are all 0, the radius has no bound, and neither has the slack.
+template <typename Real>
+SHOAL_HOST_DEVICE Radius<Real> with_slack(Real value, WordOf<Real> word) {
   constexpr auto kTwoAndMargin = static_cast<Real>(2.1);
   constexpr Real kForRounding = kTwoAndMargin * Precision<Real>::kRoundoff;
+  const Real leading = leading_part<Real>(word);
   return {value, (kForRounding * leading + kTwoAndMargin) / (leading * value)};
+}
+
+template <typename Real>
+SHOAL_HOST_DEVICE Radius<Real> radius_of(WordOf<Real> word) {
+  return with_slack(radius_value(reduced<Real>(word)), word);
 }
 
 // The point at the angle (V - 1/2) pi / 2, where V begins with all bits of `word` but the lowest

@@ -22,18 +22,23 @@
 #include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+// After highway.h, which it needs.
+#include <hwy/contrib/algo/find-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::detail::HWY_NAMESPACE {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::size_t kCacheLine = 64;
 
 // A tile stays in the first-level cache.
 struct alignas(kCacheLine) Workspace {
   std::array<std::uint32_t, kTile> words;
+  std::array<float, kHalfTile> halvings;
+  // On the way, it holds each Reduced::s.
   std::array<float, kHalfTile> radii;
-  std::array<float, kHalfTile> slacks;
   std::array<float, kTile> noise;
   std::array<float, kTile> errors;
   std::array<std::uint32_t, kTile> is_left;
@@ -41,20 +46,24 @@ struct alignas(kCacheLine) Workspace {
   ~Workspace() { wipe(this, sizeof(*this)); }
 };
 
-// In two loops: one would be too long a chain for the processor to overlap rounds.
+// radius_of() is spread over three loops: one would be too long a chain for the processor to
+// overlap rounds.
 template <bool IsFirst>
 HWY_INLINE void add_term(Workspace& work, float weight, int lag) {
   for (std::size_t i = 0; i < kHalfTile; ++i) {
-    const Radius<float> radius = radius_of<float>(work.words[i]);
-    work.radii[i] = radius.value;
-    work.slacks[i] = radius.slack;
+    const Reduced<float> uniform = reduced<float>(work.words[i]);
+    work.halvings[i] = uniform.halvings;
+    work.radii[i] = uniform.s;
+  }
+  for (std::size_t i = 0; i < kHalfTile; ++i) {
+    work.radii[i] = radius_value<float>({work.halvings[i], work.radii[i]});
   }
   for (std::size_t i = 0; i < kHalfTile; ++i) {
     NoisePair<float> sum;
     if constexpr (!IsFirst) {
       sum = {work.noise[i], work.noise[i + kHalfTile], work.errors[i]};
     }
-    sum = with_term(sum, weight, lag, {work.radii[i], work.slacks[i]},
+    sum = with_term(sum, weight, lag, with_slack(work.radii[i], work.words[i]),
                     direction_of<float>(work.words[i + kHalfTile]));
     work.noise[i] = sum.x;
     work.noise[i + kHalfTile] = sum.y;
@@ -101,7 +110,7 @@ HWY_INLINE void noise_slice(Real* HWY_RESTRICT values, const Key& key, const Noi
       left += work.is_left[i];
     }
     for (std::size_t i = 0; left > 0; --left, ++i) {
-      i = std::find(work.is_left.begin() + i, work.is_left.end(), 1) - work.is_left.begin();
+      i += hn::Find(hn::ScalableTag<std::uint32_t>(), 1U, work.is_left.data() + i, count - i);
       on_undecided(start + static_cast<std::int64_t>(i));
     }
     start += static_cast<std::int64_t>(count);
