@@ -38,11 +38,16 @@ def without_common_parts(maps: Tensor) -> Tensor:
 
 def scatter(images: Tensor) -> Tensor:
     transform = ScatteringTorch2D(J=2, shape=(28, 28), L=8)
+
+    def normalised(part: Tensor) -> Tensor:
+        return F.group_norm(transform(part).squeeze(1), num_groups=27)
+
     features = torch.empty(len(images), FEATURES)
     # Small parts stay in the processor's cache.
     parts = list(zip(images.split(64), features.split(64), strict=True))
     for part, rows in tqdm(parts, "Scattering", disable=None):
-        maps = F.group_norm(transform(part).squeeze(1), num_groups=27)
+        # The root brings out dark clothes, and the mirror image evens out what is only pose.
+        maps = normalised(part.sqrt()) + normalised(part.flip(-1)) / 2
         rows.copy_(without_common_parts(maps).flatten(1))
     return features
 
@@ -62,7 +67,7 @@ def plans_within(epsilon: float, sampling: shoal.Poisson, epochs: float) -> list
 
 def private_mean(x: Tensor, plan: shoal.Plan, ledger: Path) -> Tensor:
     with shoal.Mechanism(
-        plan, size=FEATURES, clip_norm=32, physical_batch_size=512, ledger=ledger
+        plan, size=FEATURES, clip_norm=48, physical_batch_size=512, ledger=ledger
     ) as mechanism:
         return mechanism.step(lambda idx: x[idx])
 
@@ -73,7 +78,7 @@ def train(x: Tensor, y: Tensor, plan: shoal.Plan, ledger: Path) -> torch.nn.Modu
     average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(1 - min(1, 16 / plan.steps)))
     engine = shoal.Engine(
         model,
-        torch.optim.SGD(model.parameters(), lr=12, momentum=0.9),
+        torch.optim.SGD(model.parameters(), lr=10, momentum=0.9),
         plan,
         clip_norm=0.25,
         physical_batch_size=512,
