@@ -125,7 +125,7 @@ TEST_CASE("a filter's sum keeps its bound, which still decides nearly every valu
       expected += weight * testing::true_normals<long double>(bits)[0];
     }
     worst = std::max(worst, static_cast<double>(std::abs(found.x - expected) / found.error));
-    undecided += 2 * found.error / count;
+    undecided += 2.0 * found.error / count;
   }
   CHECK(worst < 1);
   CHECK(undecided < (terms == 1 ? 4e-4 : 2e-3));

@@ -29,3 +29,15 @@ def test_too_little_noise_is_refuted():
         canaries.observe()
     assert canaries.audit(engine.report()).findings == []
     assert canaries.audit(claimed_plan().report()).findings[0].kind == "claimed_epsilon"
+
+
+def test_correlated_noise_keeps_its_claim_and_refutes_that_of_independent_noise():
+    sampling, options = shoal.Shuffle(2000, 2000), {"steps": 40, "noise_multiplier": 60.0}
+    actual = plan(sampling, noise=shoal.Correlated(bands=2, strength=0.99), **options)
+    canaries = shoal.Canaries(2000, key=seeded())
+    engine = shoal.Engine({"c": canaries.parameter}, None, actual, clip_norm=1.0, key=seeded())
+    while not engine.done:
+        engine.step(canaries.losses)
+        canaries.observe()
+    assert canaries.audit(engine.report()).findings == []
+    assert canaries.audit(plan(sampling, **options).report()).findings[0].kind == "claimed_epsilon"
