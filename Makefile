@@ -54,8 +54,9 @@ python: ## make `import shoal` work in .deps/bin/python
 	@$(call compile,shoal_python)
 	@$(link_package)
 
-ON_BOTH_BACKENDS := $(patsubst %,tests/python/test_%.py,clipping_bounds clipping_rules \
-	clipping_safety gpu random_networks stock_models user_rules)
+ON_BOTH_BACKENDS := $(patsubst %,tests/python/test_%.py,any_owners clipping_bounds \
+	clipping_rules clipping_safety convolution_shapes custom_functions gpu penalties \
+	random_networks recurrent stock_models user_rules)
 
 # Tests start several processes each, whose idle threads would otherwise spin against each other.
 test: export OMP_NUM_THREADS = 1

@@ -132,11 +132,8 @@ class Engine {
   /// call, in the step that starts when steps_taken() is `step`. The checks and the one-at-a-time
   /// path may also ask for part of a batch. Spends nothing, and holds until the next load().
   std::vector<at::Tensor> physical_batches(std::int64_t step) const;
-  /// These two change physical_batches() from the next step on, and never the update or epsilon.
+  /// Changes physical_batches() from the next step on, and never the update or epsilon.
   void set_physical_batch_size(std::optional<std::int64_t> size);
-  /// Only records of one kind, such as people with the same number of rows, share a physical batch.
-  /// `kinds` has a number for each record, or is empty.
-  void set_record_kinds(std::vector<std::int64_t> kinds);
 
   /// Whether the loss function is now being called for a check, rather than for training.
   bool checking() const;

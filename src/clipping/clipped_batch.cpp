@@ -22,9 +22,10 @@ constexpr double kCoarseAim = 1 - 1e-3;
 
 }  // namespace
 
-ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, const Slots& slots,
-                           const Bounds& bounds, std::unique_ptr<const Backend> backend,
-                           at::Tensor sum, KeptMemory& kept, compat::HostTransfer& transfer)
+ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness& witness,
+                           const Slots& slots, const Bounds& bounds,
+                           std::unique_ptr<const Backend> backend, at::Tensor sum, KeptMemory& kept,
+                           compat::HostTransfer& transfer)
     : bounds_(bounds),
       backend_(std::move(backend)),
       sum_(std::move(sum)),
@@ -39,7 +40,8 @@ ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, const S
     parts_.push_back(std::move(part));
   };
   const auto group_of = [&](std::size_t slot) { return bounds.group_of(slot); };
-  find_example_gradients(losses, trace, {slots, *backend_, kept, streams_, group_of, take});
+  find_example_gradients(losses, trace,
+                         {slots, *backend_, kept, streams_, witness, group_of, take});
 
   const compat::FullPrecision full_precision;
   const at::Tensor verdicts =

@@ -22,7 +22,7 @@ class ClippedBatch {
  public:
   // Runs the backward pass, which uses up the graph, and does not wait for the device. What the
   // host must know goes by `transfer`. `trace` is that of `losses`.
-  ClippedBatch(const at::Tensor& losses, const Trace& trace, const Slots& slots,
+  ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness& witness, const Slots& slots,
                const Bounds& bounds, std::unique_ptr<const Backend> backend, at::Tensor sum,
                KeptMemory& kept, compat::HostTransfer& transfer);
   ClippedBatch(const ClippedBatch&) = delete;

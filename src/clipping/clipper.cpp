@@ -27,11 +27,13 @@ std::int64_t Clipper::sum_size() const {
   return parameters_.size() + (bounds_.releases_loss() ? 1 : 0) + (bounds_.counts() ? 1 : 0);
 }
 
-std::unique_ptr<ClippedBatch> Clipper::clip_batch(const at::Tensor& losses, const at::Tensor& sum,
+std::unique_ptr<ClippedBatch> Clipper::clip_batch(const at::Tensor& losses, Witness& witness,
+                                                  const at::Tensor& sum,
                                                   compat::HostTransfer& transfer) {
   const model::Slots& slots = parameters_.slots();
-  return std::make_unique<ClippedBatch>(losses, trace_layouts(losses, slots), slots, bounds_,
-                                        backends_.for_device(sum.device()), sum, kept_, transfer);
+  return std::make_unique<ClippedBatch>(losses, trace_layouts(losses, slots), witness, slots,
+                                        bounds_, backends_.for_device(sum.device()), sum, kept_,
+                                        transfer);
 }
 
 BatchFigures Clipper::add_batch(ClippedBatch& batch, const at::Tensor& sum) const {

@@ -31,8 +31,8 @@ class Clipper {
   // For at least two examples, with one backward pass. It neither waits for the device nor changes
   // `sum`, until add_batch() gets the result. Throws Unsupported if the graph cannot give each
   // example's gradient.
-  std::unique_ptr<ClippedBatch> clip_batch(const at::Tensor& losses, const at::Tensor& sum,
-                                           compat::HostTransfer& transfer);
+  std::unique_ptr<ClippedBatch> clip_batch(const at::Tensor& losses, Witness& witness,
+                                           const at::Tensor& sum, compat::HostTransfer& transfer);
   BatchFigures add_example(const at::Tensor& loss, const at::Tensor& sum) const;
 
   BatchFigures add_batch(ClippedBatch& batch, const at::Tensor& sum) const;

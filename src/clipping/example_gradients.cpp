@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "src/clipping/terms/combine.h"
+#include "src/clipping/terms/shifted.h"
 #include "src/compat/full_precision.h"
 #include "src/compat/rewiring.h"
 #include "src/compat/saved_layers.h"
@@ -24,6 +25,7 @@ class Collector {
         slots_(pass.slots),
         examples_(examples),
         uses_(slots_.size()),
+        shifts_(slots_.size()),
         awaited_(slots_.size()) {
     for (const Site& site : trace.sites) {
       for (const Cut& cut : site.cuts) {
@@ -32,8 +34,10 @@ class Collector {
         }
       }
     }
-    for (const std::size_t slot : trace.replayed_slots) {
-      ++awaited_[slot];
+    for (const auto* late : {&trace.replayed_slots, &trace.slots_behind_numbers}) {
+      for (const std::size_t slot : *late) {
+        ++awaited_[slot];
+      }
     }
   }
 
@@ -79,6 +83,7 @@ class Collector {
                                                embedding.padding)});
     }
     replay();
+    replay_numbers();
     for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
       finish_slot(slot);
     }
@@ -100,7 +105,9 @@ class Collector {
   }
 
   void take(const Cut& cut, TermPtr term) {
-    if (!cut.parameter) {
+    if (!cut.parameter && is_one_number(cut.edge)) {
+      add_to_number(cut.edge, term->dense(pass_.backend, 0, examples_, at::kDouble).flatten());
+    } else if (!cut.parameter) {
       replayed_.emplace_back(cut.edge, std::move(term));
     } else if (cut.lookup) {
       add_to_lookup(cut, *term);
@@ -129,6 +136,32 @@ class Collector {
         term.dense(pass_.backend, 0, examples_, target.scalar_type()).reshape(target.sizes()));
   }
 
+  void add_to_number(const Edge& edge, const at::Tensor& amounts) {
+    const auto found = std::ranges::find(numbers_, edge, &std::pair<Edge, at::Tensor>::first);
+    if (found == numbers_.end()) {
+      numbers_.emplace_back(edge, amounts);
+    } else {
+      found->second = found->second + amounts;
+    }
+  }
+
+  // A shared number sends all examples' gradients the same way, so one pass finds that.
+  void replay_numbers() {
+    Tensors parameters;
+    for (const std::size_t slot : trace_.slots_behind_numbers) {
+      parameters.push_back(slots_[slot].parameter);
+    }
+    for (const auto& [edge, amounts] : numbers_) {
+      const Tensors found =
+          compat::gradients_from({edge}, {at::ones(edge.shape(), edge.options())}, parameters);
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        if (found[i].defined()) {
+          shifts_[trace_.slots_behind_numbers[i]].push_back({amounts, found[i].to_dense()});
+        }
+      }
+    }
+  }
+
   // Carries each example's gradient through the operations that made a shared value.
   void replay() {
     if (replayed_.empty()) {
@@ -146,7 +179,7 @@ class Collector {
       parameters.push_back(parameter);
       gradients.push_back(at::zeros({examples_, parameter.numel()},
                                     at::device(parameter.device()).dtype(wide_type(parameter)))
-                              .view(with_examples(parameter.sizes())));
+                              .view(with_examples(examples_, parameter.sizes())));
       uses_[slot].push_back({View::whole(parameter.sizes()), dense_term(gradients.back())});
     }
     for (std::int64_t example = 0; example < examples_; ++example) {
@@ -166,15 +199,13 @@ class Collector {
     }
   }
 
-  Shape with_examples(at::IntArrayRef shape) const {
-    Shape result{examples_};
-    result.append(shape.begin(), shape.end());
-    return result;
-  }
-
   void finish_slot(std::size_t slot) {
-    for (Use& use : combine_uses(std::exchange(uses_[slot], {}), slots_[slot].parameter, examples_,
-                                 pass_.backend)) {
+    std::vector<Use> uses = combine_uses(std::exchange(uses_[slot], {}), slots_[slot].parameter,
+                                         examples_, pass_.backend);
+    if (!shifts_[slot].empty()) {
+      uses = shifted(std::move(uses), std::exchange(shifts_[slot], {}));
+    }
+    for (Use& use : uses) {
       use.view.offset += slots_[slot].offset;
       Part part{pass_.group_of(slot), std::move(use.term), {use.view}};
       if (is_worth_bundling(part, pass_.backend)) {
@@ -192,10 +223,13 @@ class Collector {
   std::mutex mutex_;
   // By slot: the terms so far, and how many are still to come.
   std::vector<std::vector<Use>> uses_;
+  std::vector<std::vector<Shift>> shifts_;
   std::vector<int> awaited_;
   // For each shared lookup: one of its cuts, and each example's gradient of its result.
   std::vector<std::pair<const Cut*, at::Tensor>> lookups_;
   std::vector<std::pair<Edge, TermPtr>> replayed_;
+  // For each shared number, each example's gradient of it.
+  std::vector<std::pair<Edge, at::Tensor>> numbers_;
   std::vector<Part> small_parts_;
 };
 
@@ -210,7 +244,11 @@ void find_example_gradients(const at::Tensor& losses, const Trace& trace,
   {
     compat::Rewiring rewiring;
     collector.listen(rewiring);
-    rewiring.backward(losses);
+    if (trace.guesses.empty()) {
+      rewiring.backward(losses);
+    } else {
+      pass.witness.backward(rewiring, losses, trace.guesses, pass.slots);
+    }
   }
   collector.finish();
 }

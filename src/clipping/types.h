@@ -1,6 +1,6 @@
 #pragma once
 
-// Names from the layers below that clipping uses throughout.
+// Names, most from the layers below, that clipping uses throughout.
 
 #include "src/compat/autograd.h"
 #include "src/compat/graph.h"
@@ -18,5 +18,11 @@ using compat::Shape;
 using compat::Tensors;
 using model::Slot;
 using model::Slots;
+
+inline Shape with_examples(std::int64_t examples, at::IntArrayRef shape) {
+  Shape result{examples};
+  result.append(shape.begin(), shape.end());
+  return result;
+}
 
 }  // namespace shoal::clipping

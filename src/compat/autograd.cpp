@@ -16,7 +16,12 @@ bool is_reentrant_checkpoint(Node node) {
   return !node.is_builtin() && node.name().ends_with("CheckpointFunctionBackward");
 }
 
-// Reentrant checkpointing hides parameters from the graph, and gives gradients only through .grad.
+bool has_hook_on_grad(const at::Tensor& leaf) {
+  return leaf.defined() && torch::autograd::impl::post_acc_grad_hooks(leaf) != nullptr;
+}
+
+// A custom function may hide parameters from the graph, and give their gradients only through
+// .grad, as reentrant checkpointing does.
 Tensors gradients_through_grad(const at::Tensor& losses, const at::Tensor& seed,
                                const Tensors& parameters, const Graph& graph) {
   Tensors leaves = parameters;
@@ -27,7 +32,7 @@ Tensors gradients_through_grad(const at::Tensor& losses, const at::Tensor& seed,
   }
   Tensors earlier;
   for (const auto& leaf : leaves) {
-    if (torch::autograd::impl::post_acc_grad_hooks(leaf)) {
+    if (has_hook_on_grad(leaf)) {
       throw PrivacyError(
           "A hook on a parameter's .grad would see gradients without noise, because the model uses "
           "reentrant checkpointing. Remove the hook, or checkpoint with use_reentrant=False.");
@@ -70,7 +75,10 @@ Tensors parameter_gradients(const at::Tensor& losses, const at::Tensor& weights,
   }
   const at::Tensor seed = weights.to(losses.options());
   const Graph graph(losses);
-  if (std::ranges::any_of(graph.nodes(), is_reentrant_checkpoint)) {
+  if (std::ranges::any_of(graph.nodes(), is_reentrant_checkpoint) ||
+      (!std::ranges::all_of(graph.nodes(), &Node::is_builtin) &&
+       std::ranges::none_of(graph.nodes(), has_hook_on_grad, &Node::leaf) &&
+       std::ranges::none_of(parameters, has_hook_on_grad))) {
     return gradients_through_grad(losses, seed, parameters, graph);
   }
   return run_autograd(gradient_edges({losses}), {seed}, /*keep_graph=*/false,

@@ -1,6 +1,7 @@
 #pragma once
 
-// The one call of autograd's engine. Only sources in this directory include it.
+// The making of nodes, and the one call of autograd's engine. Only sources in this directory
+// include it.
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/engine.h>
@@ -10,6 +11,18 @@
 #include "src/compat/autograd.h"
 
 namespace shoal::compat {
+
+// Nodes are held by std::shared_ptr up to LibTorch 2.11, and by c10::intrusive_ptr since.
+using NodeOwner = decltype(torch::autograd::Edge::function);
+
+template <typename Derived, typename Pointer = NodeOwner, typename... Arguments>
+Pointer make_node(Arguments&&... arguments) {
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    return std::make_shared<Derived>(std::forward<Arguments>(arguments)...);
+  } else {
+    return c10::make_intrusive<Derived>(std::forward<Arguments>(arguments)...);
+  }
+}
 
 // The gradients at `targets`. Without targets, they are added to the leaves' .grad instead.
 inline Tensors run_autograd(const std::vector<torch::autograd::Edge>& roots, const Tensors& seeds,

@@ -40,6 +40,12 @@ void* current_stream_handle(at::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device).native_handle();
 }
 
+std::vector<std::int64_t> integers_of(const at::Tensor& tensor) {
+  const at::Tensor values = tensor.to(at::kCPU, at::kLong).contiguous();
+  const auto* const first = values.const_data_ptr<std::int64_t>();
+  return {first, first + values.numel()};
+}
+
 at::Tensor sent_to(at::Device device, const at::Tensor& values) {
   // The driver has read memory that is not pinned by the time that the call returns.
   return values.to(values.options().device(device), /*non_blocking=*/true);

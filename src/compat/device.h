@@ -26,6 +26,9 @@ void* current_stream_handle(at::Device device);
 // A small tensor of the host's, on `device`, without a wait.
 at::Tensor sent_to(at::Device device, const at::Tensor& values);
 
+// The values of an integer tensor, in row-major order. It waits for the device.
+std::vector<std::int64_t> integers_of(const at::Tensor& tensor);
+
 // Brings small tensors of one device to the host together, in one wait.
 class HostTransfer {
   struct Cargo;

@@ -1,11 +1,14 @@
 #include "src/compat/graph.h"
 
+#include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/functions/tensor.h>
 
 #include <string_view>
 #include <unordered_set>
+
+#include "src/compat/own_node.h"
 
 namespace shoal::compat {
 namespace {
@@ -32,6 +35,14 @@ std::vector<Pointer> nodes_below(const Pointer& root) {
 
 std::string Node::name() const {
   return backward_->name();
+}
+
+std::uint64_t Node::number() const {
+  return backward_->sequence_nr();
+}
+
+std::uint64_t next_node_number() {
+  return at::sequence_number::peek();
 }
 
 std::size_t Node::input_count() const {
@@ -67,7 +78,8 @@ bool Node::is_builtin() const {
   if (const auto* copy = dynamic_cast<const torch::autograd::CopySlices*>(backward_)) {
     return copy->fn && Node(copy->fn.get()).is_builtin();
   }
-  return type == typeid(torch::autograd::CopyBackwards) || leaf().defined();
+  return type == typeid(torch::autograd::CopyBackwards) || leaf().defined() ||
+         own_operation_of(*this) != nullptr;
 }
 
 bool Node::has_gradient_hooks() const {

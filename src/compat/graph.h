@@ -29,6 +29,8 @@ class Node {
   bool operator==(const Node&) const = default;
 
   std::string name() const;
+  // Grows with each node that a thread makes. See next_node_number().
+  std::uint64_t number() const;
   std::size_t input_count() const;
   std::uint32_t output_count() const;
   // Without a node if that input needs no gradient.
@@ -83,6 +85,8 @@ class Graph {
   // LibTorch's pointers to the nodes, whose type differs between its versions.
   std::shared_ptr<const void> owners_;
 };
+
+std::uint64_t next_node_number();
 
 // The name of the node that copy_() leaves, which follows no pattern of the others.
 inline constexpr const char* kCopyNodeName = "torch::autograd::CopyBackwards";

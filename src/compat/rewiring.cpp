@@ -10,18 +10,6 @@
 namespace shoal::compat {
 namespace {
 
-// Nodes are held by std::shared_ptr up to LibTorch 2.11, and by c10::intrusive_ptr since.
-using NodeOwner = decltype(torch::autograd::Edge::function);
-
-template <typename Derived, typename Pointer = NodeOwner, typename... Arguments>
-Pointer make_node(Arguments&&... arguments) {
-  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
-    return std::make_shared<Derived>(std::forward<Arguments>(arguments)...);
-  } else {
-    return c10::make_intrusive<Derived>(std::forward<Arguments>(arguments)...);
-  }
-}
-
 NodeOwner owner_of(Node node) {
   return node ? node.backward().getptr() : NodeOwner();
 }
@@ -48,17 +36,27 @@ class SinkNode final : public torch::autograd::Node {
   Rewiring::Receiver receiver_;
 };
 
-class WatchHook final : public torch::autograd::FunctionPreHook {
+class HookBefore final : public torch::autograd::FunctionPreHook {
  public:
-  explicit WatchHook(Rewiring::Receiver receiver) : receiver_(std::move(receiver)) {}
+  explicit HookBefore(std::function<Tensors(const Tensors&)> hook) : hook_(std::move(hook)) {}
 
-  Tensors operator()(const Tensors& gradients) override {
-    deliver(gradients[0], receiver_);
-    return gradients;
+  Tensors operator()(const Tensors& gradients) override { return hook_(gradients); }
+
+ private:
+  std::function<Tensors(const Tensors&)> hook_;
+};
+
+class HookAfter final : public torch::autograd::FunctionPostHook {
+ public:
+  explicit HookAfter(std::function<void(const Tensors&)> hook) : hook_(std::move(hook)) {}
+
+  Tensors operator()(const Tensors& results, const Tensors& /*gradients*/) override {
+    hook_(results);
+    return results;
   }
 
  private:
-  Rewiring::Receiver receiver_;
+  std::function<void(const Tensors&)> hook_;
 };
 
 }  // namespace
@@ -108,8 +106,22 @@ void Rewiring::divert(Node node, std::size_t input, at::IntArrayRef shape, Recei
 }
 
 void Rewiring::watch(Node node, Receiver receiver) {
-  node.backward().add_pre_hook(std::make_unique<WatchHook>(std::move(receiver)));
+  node.backward().add_pre_hook(
+      std::make_unique<HookBefore>([receiver = std::move(receiver)](const Tensors& gradients) {
+        deliver(gradients[0], receiver);
+        return gradients;
+      }));
   undo_.emplace_back([owner = owner_of(node)] { owner->pre_hooks().pop_back(); });
+}
+
+void Rewiring::surround(Node node, std::function<Tensors(const Tensors&)> before,
+                        std::function<void(const Tensors&)> after) {
+  node.backward().add_pre_hook(std::make_unique<HookBefore>(std::move(before)));
+  const auto key = node.backward().add_post_hook(std::make_unique<HookAfter>(std::move(after)));
+  undo_.emplace_back([owner = owner_of(node), key] {
+    owner->pre_hooks().pop_back();
+    owner->del_post_hook(key);
+  });
 }
 
 void Rewiring::backward(const at::Tensor& losses) {

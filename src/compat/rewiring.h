@@ -31,6 +31,9 @@ class Rewiring {
   void divert(Node node, std::size_t input, at::IntArrayRef shape, Receiver receiver);
   // `receiver` sees the gradient of the node's first output, while its saved tensors exist.
   void watch(Node node, Receiver receiver);
+  // `before` may replace the gradients that the node gets, and `after` sees those that it gives.
+  void surround(Node node, std::function<Tensors(const Tensors&)> before,
+                std::function<void(const Tensors&)> after);
   // Runs the pass from sum(losses), freeing activations as it goes.
   void backward(const at::Tensor& losses);
 

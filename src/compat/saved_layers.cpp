@@ -18,6 +18,27 @@ SavedBatchNorm batch_norm_from(Node node, Backward& norm, double epsilon) {
           .training = norm.training};
 }
 
+template <typename Backward, typename... Others>
+std::optional<SavedIndex> index_of_any(Node node) {
+  if (auto* fields = fields_if<Backward>(node)) {
+    return SavedIndex{.index = {node, fields->index_}, .dim = plain_int(fields->dim)};
+  }
+  if constexpr (sizeof...(Others) != 0) {
+    return index_of_any<Others...>(node);
+  }
+  return std::nullopt;
+}
+
+std::vector<torch::autograd::SavedVariable>& index_variables(Node node) {
+  if (auto* put = fields_if<ops::IndexPutBackward0>(node)) {
+    return put->indices_;
+  }
+  if (auto* put = fields_if<ops::IndexPutImplBackward0>(node)) {
+    return put->indices_;
+  }
+  return fields_of<ops::IndexBackward0>(node).indices_;
+}
+
 }  // namespace
 
 at::Tensor SavedTensor::read() const {
@@ -39,12 +60,21 @@ SavedProduct saved_product(Node node) {
     return {.left = {node, addmm->mat1_},
             .right = {node, addmm->mat2_},
             .scale = addmm->alpha,
-            .dense = addmm->mat1_layout == at::kStrided && addmm->mat2_layout == at::kStrided};
+            .left_is_sparse = addmm->mat1_layout != at::kStrided,
+            .right_is_sparse = addmm->mat2_layout != at::kStrided};
+  }
+  if (auto* sparse = fields_if<ops::SparseAddmmBackward0>(node)) {
+    return {.left = {node, sparse->mat1_},
+            .right = {node, sparse->mat2_},
+            .scale = sparse->alpha,
+            .left_is_sparse = true,
+            .right_is_sparse = sparse->mat2_layout != at::kStrided};
   }
   if (auto* mm = fields_if<ops::MmBackward0>(node)) {
     return {.left = {node, mm->self_},
             .right = {node, mm->mat2_},
-            .dense = mm->self_layout == at::kStrided && mm->mat2_layout == at::kStrided};
+            .left_is_sparse = mm->self_layout != at::kStrided,
+            .right_is_sparse = mm->mat2_layout != at::kStrided};
   }
   if (auto* bmm = fields_if<ops::BmmBackward0>(node)) {
     return {.left = {node, bmm->self_}, .right = {node, bmm->mat2_}};
@@ -59,6 +89,13 @@ SavedProduct saved_product(Node node) {
   }
   auto& addmv = fields_of<ops::AddmvBackward0>(node);
   return {.left = {node, addmv.mat_}, .right = {node, addmv.vec_}, .scale = addmv.alpha};
+}
+
+SavedGroupedProduct saved_grouped_product(Node node) {
+  auto& product = fields_of<ops::GroupedMmBackward0>(node);
+  return {.left = {node, product.self_},
+          .ends = {node, product.offs_},
+          .groups_rows = product.self_sym_sizes.size() == 2 && product.mat2_sym_sizes.size() == 3};
 }
 
 SavedConvolution saved_convolution(Node node) {
@@ -90,8 +127,7 @@ SavedGroupNorm saved_group_norm(Node node) {
   auto& norm = fields_of<ops::NativeGroupNormBackward0>(node);
   return {.input = {node, norm.input_},
           .mean = {node, norm.result1_},
-          .inverse_deviation = {node, norm.result2_},
-          .groups = plain_int(norm.group)};
+          .inverse_deviation = {node, norm.result2_}};
 }
 
 SavedBatchNorm saved_batch_norm(Node node) {
@@ -111,16 +147,31 @@ std::optional<SavedEmbedding> saved_embedding(Node node) {
   return std::nullopt;
 }
 
-std::optional<SavedIndexSelect> saved_index_select(Node node) {
-  if (auto* select = fields_if<ops::IndexSelectBackward0>(node)) {
-    return SavedIndexSelect{.index = {node, select->index_}, .dim = plain_int(select->dim)};
-  }
-  return std::nullopt;
+SavedEmbeddingBag saved_embedding_bag(Node node) {
+  auto& bag = fields_of<ops::EmbeddingBagBackward0>(node);
+  return {.indices = {node, bag.indices_},
+          .offsets = {node, bag.offsets_},
+          .entry_weights = {node, bag.per_sample_weights_},
+          .maxima = {node, bag.result3_},
+          .mode = static_cast<SavedEmbeddingBag::Mode>(bag.mode),
+          .padding = plain_int(bag.padding_idx),
+          .scales_by_frequency = bag.scale_grad_by_freq};
+}
+
+SavedPacking saved_packing(Node node) {
+  auto& packing = fields_of<ops::PackPaddedSequenceBackward0>(node);
+  return {.batch_sizes = {node, packing.result1_}, .batch_first = packing.batch_first};
+}
+
+std::optional<SavedIndex> saved_index(Node node) {
+  return index_of_any<ops::IndexSelectBackward0, ops::GatherBackward0, ops::IndexAddBackward0,
+                      ops::IndexCopyBackward0, ops::IndexReduceBackward0, ops::ScatterBackward0,
+                      ops::ScatterAddBackward0, ops::ScatterReduceBackward0>(node);
 }
 
 c10::SmallVector<SavedTensor, 4> saved_indices(Node node) {
   c10::SmallVector<SavedTensor, 4> indices;
-  for (auto& index : fields_of<ops::IndexBackward0>(node).indices_) {
+  for (auto& index : index_variables(node)) {
     indices.emplace_back(node, index);
   }
   return indices;

@@ -37,10 +37,20 @@ struct SavedProduct {
   SavedTensor left;
   SavedTensor right;
   at::Scalar scale = 1;
-  bool dense = true;
+  bool left_is_sparse = false;
+  bool right_is_sparse = false;
 };
-// For mm, bmm and mv, and the form of each with a bias.
+// For mm, bmm and mv, the form of each with a bias, and torch.sparse.mm.
 SavedProduct saved_product(Node node);
+
+// Each group of the rows of `left` times a matrix of its own.
+struct SavedGroupedProduct {
+  SavedTensor left;
+  // Where each group ends.
+  SavedTensor ends;
+  bool groups_rows;
+};
+SavedGroupedProduct saved_grouped_product(Node node);
 
 struct SavedConvolution {
   SavedTensor input;
@@ -73,7 +83,6 @@ struct SavedGroupNorm {
   SavedTensor input;
   SavedTensor mean;
   SavedTensor inverse_deviation;
-  std::int64_t groups;
 };
 SavedGroupNorm saved_group_norm(Node node);
 
@@ -95,14 +104,36 @@ struct SavedEmbedding {
 };
 std::optional<SavedEmbedding> saved_embedding(Node node);
 
-struct SavedIndexSelect {
+struct SavedEmbeddingBag {
+  enum Mode { sum, mean, max };
+
+  SavedTensor indices;
+  SavedTensor offsets;
+  SavedTensor entry_weights;
+  // [bags, width]: for `max`, the row that each value came from.
+  SavedTensor maxima;
+  Mode mode;
+  std::int64_t padding;
+  bool scales_by_frequency;
+};
+SavedEmbeddingBag saved_embedding_bag(Node node);
+
+// The number of sequences at each time.
+struct SavedPacking {
+  SavedTensor batch_sizes;
+  bool batch_first;
+};
+SavedPacking saved_packing(Node node);
+
+struct SavedIndex {
   SavedTensor index;
   // May count from the end.
   std::int64_t dim;
 };
-std::optional<SavedIndexSelect> saved_index_select(Node node);
+// For index_select, gather, and each kind of index_add and scatter.
+std::optional<SavedIndex> saved_index(Node node);
 
-// For index(): one for each leading dimension of its input, undefined where all of it is taken.
+// For index() and index_put(): in the order of the dimensions, undefined where all of one is taken.
 c10::SmallVector<SavedTensor, 4> saved_indices(Node node);
 
 }  // namespace shoal::compat

@@ -148,10 +148,6 @@ void Engine::set_physical_batch_size(std::optional<std::int64_t> size) {
   state_->run->shares().set_physical_batch_size(size);
 }
 
-void Engine::set_record_kinds(std::vector<std::int64_t> kinds) {
-  state_->run->shares().set_record_kinds(std::move(kinds));
-}
-
 bool Engine::checking() const {
   return state_->inspector.checking();
 }

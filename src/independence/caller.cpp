@@ -43,10 +43,12 @@ Task<Answer> Caller::answer_for(at::Tensor indices) {
         "and use bfloat16 autocast, which needs no scaler.");
   }
   followed_all_ = answer.findings.values_left.empty();
+  witness_.follow_with(tracker);
   co_return answer;
 }
 
 model::CallEffects Caller::end_call() {
+  witness_.follow_with(nullptr);
   return state_.end_call(/*keep_caches=*/std::exchange(followed_all_, false));
 }
 

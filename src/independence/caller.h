@@ -1,6 +1,7 @@
 #pragma once
 
 #include "src/independence/calls.h"
+#include "src/independence/function_witness.h"
 #include "src/independence/provenance/tracker.h"
 #include "src/model/model_state.h"
 
@@ -26,6 +27,8 @@ class Caller {
   Task<> turn();
   // Has one loss for each index. Throws PrivacyError for losses of another shape.
   Task<Answer> answer_for(at::Tensor indices);
+  // For the backward pass from that answer's losses.
+  clipping::Witness& witness() { return witness_; }
   // After the backward pass, which may need the model as the call left it.
   model::CallEffects end_call();
 
@@ -36,6 +39,7 @@ class Caller {
   const Model& model_;
   model::ModelState& state_;
   std::int64_t records_;
+  FunctionWitness witness_;
   // Whether provenance has seen all that the call could have put into a cache.
   bool followed_all_ = false;
   bool seen_vector_of_losses_ = false;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 
 #include "src/clipping/graph/trace.h"
 #include "src/compat/interception.h"
@@ -236,6 +237,20 @@ Task<Clearance> Inspector::check(at::Tensor indices, double clip_norm, const Dou
   co_return whole.clearance;
 }
 
+Task<double> Inspector::seconds_of_plain_pass(at::Tensor indices) {
+  checking_ = true;
+  Trial trial(caller_, model_, slots_, {.keeps_autocast = true}, nullptr);
+  const auto clean_up = c10::make_scope_exit([&] {
+    checking_ = false;
+    trial.restore_random_state();
+  });
+  const auto start = std::chrono::steady_clock::now();
+  const Measurement pass = co_await trial.measure(std::move(indices), 0);
+  // It waits for the device.
+  gradient_norm(pass.gradient);
+  co_return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 Task<Inspector::Experiment> Inspector::experiment(at::Tensor indices, std::int64_t round,
                                                   bool keeps_autocast, double clip_norm,
                                                   const Doubt* doubt) {
@@ -244,16 +259,25 @@ Task<Inspector::Experiment> Inspector::experiment(at::Tensor indices, std::int64
   Clearance& clearance = result.clearance;
   bool has_user_rule = false;
   bool uses_batch_statistics = false;
-  const auto trace_graph = [&](const at::Tensor& losses) {
+  const auto trace_graph = [&](const at::Tensor& losses, const SteadyMode& steady) {
+    const auto at_line = [&](std::optional<std::uint64_t> node_number) {
+      const std::string line = node_number ? steady.line_of(*node_number) : "";
+      return line.empty() ? line : " (at " + line + ")";
+    };
     try {
-      has_user_rule = clipping::trace_layouts(losses, slots_).has_user_rule;
+      const clipping::Trace trace = clipping::trace_layouts(losses, slots_);
+      has_user_rule = trace.has_user_rule;
+      if (const compat::Node node = trace.costly_replay) {
+        clearance.costly_replay = node.name() + at_line(node.number());
+      }
     } catch (const clipping::MixesExamples&) {
       uses_batch_statistics = true;
     } catch (const clipping::Unsupported& cause) {
-      clearance.obstacle = cause.what();
+      clearance.obstacle = cause.what() + at_line(cause.node_number());
     }
   };
-  Trial trial(caller_, model_, slots_, {coin_behind(doubt, novelty_), keeps_autocast}, trace_graph);
+  Trial trial(caller_, model_, slots_,
+              {coin_behind(doubt, novelty_), keeps_autocast, model_.current_line}, trace_graph);
   const auto clean_up = [&, parameter_sums = state_.parameter_sums()] {
     trial.restore_random_state();
     state_.compare_parameter_sums(parameter_sums);

@@ -22,6 +22,8 @@ struct Clearance {
   bool settled = false;
   // Why examples must go one at a time, if they must.
   std::optional<std::string> obstacle;
+  // An operation on parameters that is costly to replay for each example, if there is one.
+  std::string costly_replay;
 };
 
 // Why a batch was not added: provenance found mixing, or something that no experiment has covered.
@@ -45,6 +47,7 @@ class Inspector {
   Task<std::optional<Doubt>> train(at::Tensor indices, UseLosses use);
   // What `use` adds to this reaches the host together with the comparison of the model's buffers.
   compat::HostTransfer& transfer() { return state_.transfer(); }
+  clipping::Witness& witness() { return caller_.witness(); }
   // Keeps this step's changes to the model, if they are known not to depend on the data.
   void end_step();
   // Takes back what a call that failed has left in the model.
@@ -56,6 +59,8 @@ class Inspector {
   void demand_check() { due_ = true; }
   // Runs the experiment on a batch of at least two examples. `doubt` may be null.
   Task<Clearance> check(at::Tensor indices, double clip_norm, const Doubt* doubt);
+  // Times a forward and a backward pass without any clipping.
+  Task<double> seconds_of_plain_pass(at::Tensor indices);
   bool checking() const { return checking_; }
 
  private:

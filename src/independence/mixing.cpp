@@ -210,6 +210,12 @@ Task<MixingCheck::Finding> MixingCheck::examine(std::int64_t probe) const {
   const bool gross = distance.absolute > negligible_ &&
                      distance.relative > (loss_moved && !coarse ? 0.1 : 1) * kRoundedGradient;
 
+  // Some kernels sum in an order that the rest of the batch decides.
+  const double error = co_await rounding_error(probe);
+  if (distance.absolute <= kRoundingSpread * error) {
+    co_return Finding::same;
+  }
+
   // Among copies of itself the example meets the same kernels, so rounding explains nothing.
   const at::Tensor repeated = alone(probe).repeat({indices_.numel()});
   Measurement copies = co_await trial_.measure(repeated, probe);
@@ -217,10 +223,6 @@ Task<MixingCheck::Finding> MixingCheck::examine(std::int64_t probe) const {
   const bool same_kernels = copies.graph == in_batch.graph;
   if (same_kernels && from_copies.relative > same) {
     co_return gross || loss_moved ? Finding::grossly_by_content : Finding::by_content;
-  }
-  const double error = co_await rounding_error(probe);
-  if (distance.absolute <= kRoundingSpread * error) {
-    co_return Finding::same;
   }
   if (gross) {
     co_return Finding::by_size;

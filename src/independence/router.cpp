@@ -2,10 +2,26 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
+
+#include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 #include "src/clipping/graph/operation.h"
 
 namespace shoal::independence {
+namespace {
+
+// A replay that slows a pass by less than this is not worth a warning.
+constexpr double kCostWorthTelling = 3;
+
+// One digit, as a time says a little about the batch.
+std::string times_as_long(double ratio) {
+  const double unit = std::pow(10, std::floor(std::log10(std::max(ratio, 1.0))));
+  return detail::text("about ", std::max(std::llround(std::round(ratio / unit) * unit), 1LL),
+                      " times as long as plain training");
+}
+
+}  // namespace
 
 Router::Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod method)
     : inspector_(inspector),
@@ -30,9 +46,12 @@ Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum, Key key, bool
   if (whole) {
     figures = co_await add_from_graph(indices, sum, checked);
   }
-  if (!figures) {
+  const bool is_from_graph = figures.has_value();
+  if (!is_from_graph) {
+    stopwatch_ = Clock::now();
     figures = co_await add_one_at_a_time(indices, sum);
   }
+  co_await warn_of_cost(indices, is_from_graph);
 
   // The model has changed itself where it did not before.
   if (!checked && inspector_.check_is_due()) {
@@ -51,6 +70,7 @@ Task<bool> Router::check(at::Tensor indices, const Doubt* doubt) {
   if (method_ == ClippingMethod::one_at_a_time) {
     co_return false;
   }
+  costly_replay_ = clearance.costly_replay;
   if (clearance.obstacle) {
     leave_graph(*clearance.obstacle);
   } else if (clearance.settled) {
@@ -67,11 +87,24 @@ void Router::leave_graph(const std::string& obstacle) {
   }
   on_graph_ = false;
   obstacle_ = obstacle;
-  if (std::exchange(warned_, true)) {
-    return;
+}
+
+Task<> Router::warn_of_cost(at::Tensor indices, bool is_from_graph) {
+  const std::string cause = is_from_graph ? costly_replay_ : obstacle_;
+  if (cause.empty() || std::exchange(is_from_graph ? timed_replay_ : warned_, true)) {
+    co_return;
   }
-  warn("Clipping one example at a time, which is exact but slow, because " + obstacle +
-       ". Set clipping_method to 'one_at_a_time' to accept that, or register a rule.");
+  const double seconds = std::chrono::duration<double>(Clock::now() - stopwatch_).count();
+  const double plain = co_await inspector_.seconds_of_plain_pass(std::move(indices));
+  if (!is_from_graph) {
+    warn("Clipping one example at a time, which is exact but took " +
+         times_as_long(seconds / plain) + ", because " + cause +
+         ". Set clipping_method to 'one_at_a_time' to accept that, or register a rule.");
+  } else if (seconds >= kCostWorthTelling * plain) {
+    warn("Clipping took " + times_as_long(seconds / plain) + ", because " + cause +
+         " computes large weights from parameters, and is run backwards once for each example. "
+         "Apply the parameters to the activations instead, or freeze them.");
+  }
 }
 
 Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, at::Tensor sum,
@@ -80,17 +113,19 @@ Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, at:
   std::optional<std::string> obstacle;
   const auto clip_batch = [&](const at::Tensor& losses) {
     try {
-      batch = clipper_.clip_batch(losses, sum, inspector_.transfer());
+      batch = clipper_.clip_batch(losses, inspector_.witness(), sum, inspector_.transfer());
     } catch (const clipping::Unsupported& unsupported) {
       obstacle = unsupported.what();
     }
   };
+  stopwatch_ = Clock::now();
   std::optional<Doubt> doubt = co_await inspector_.train(indices, clip_batch);
   if (doubt) {
     checked = true;
     const bool cleared = co_await check(indices, &*doubt);
     // It has the same random draws again, and is followed again.
     if (cleared) {
+      stopwatch_ = Clock::now();
       co_await inspector_.train(indices, clip_batch);
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "shoal/clipping.h"
@@ -26,10 +27,14 @@ class Router {
   const std::string& obstacle() const { return obstacle_; }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   // Returns whether this batch may be clipped from the graph.
   Task<bool> check(at::Tensor indices, const Doubt* doubt = nullptr);
   // Until the next check.
   void leave_graph(const std::string& obstacle);
+  // Once for each way of being slow, after a batch that was.
+  Task<> warn_of_cost(at::Tensor indices, bool is_from_graph);
   // Nothing if the batch was not added.
   Task<std::optional<BatchFigures>> add_from_graph(at::Tensor indices, at::Tensor sum,
                                                    bool checked);
@@ -40,7 +45,11 @@ class Router {
   ClippingMethod method_;
   bool on_graph_;
   std::string obstacle_;
+  std::string costly_replay_;
   bool warned_ = false;
+  bool timed_replay_ = false;
+  // When the calls began that added the last batch.
+  Clock::time_point stopwatch_;
 };
 
 }  // namespace shoal::independence

@@ -2,9 +2,12 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
+#include "src/compat/graph.h"
+#include "src/compat/kernel_switches.h"
 #include "src/compat/tensors.h"
 #include "src/independence/fused_dropout.h"
 #include "src/independence/recurrences.h"
@@ -95,14 +98,16 @@ class SteadyMode::Operators final : public compat::Interceptor {
     }
     met_autocast = met_autocast || call.is_under_autocast();
     move_biases_out_of_cell(call);
-    if (run_network_by_step(call)) {
-      return;
+    std::optional<compat::RecurrencesByStep> by_step;
+    if (is_recurrent_network(call)) {
+      by_step.emplace();
     }
     if (settings.keeps_autocast) {
       call.run();
     } else {
       call.run_without_autocast();
     }
+    note_line();
     if (!value) {
       return;
     }
@@ -116,7 +121,17 @@ class SteadyMode::Operators final : public compat::Interceptor {
     }
   }
 
+  void note_line() {
+    const std::uint64_t next = compat::next_node_number();
+    if (settings.current_line && next != (lines.empty() ? first_node : lines.back().first)) {
+      lines.emplace_back(next, settings.current_line());
+    }
+  }
+
   Settings settings;
+  std::uint64_t first_node = compat::next_node_number();
+  // Each is that of the nodes before its number.
+  std::vector<std::pair<std::uint64_t, std::string>> lines;
   bool met_autocast = false;
   ReplacedDraws replaced;
 };
@@ -124,6 +139,13 @@ class SteadyMode::Operators final : public compat::Interceptor {
 SteadyMode::SteadyMode(const Settings& settings)
     : operators_(std::make_shared<Operators>()), interception_(operators_) {
   operators_->settings = settings;
+}
+
+std::string SteadyMode::line_of(std::uint64_t node_number) const {
+  const auto& lines = operators_->lines;
+  const auto found =
+      std::ranges::find_if(lines, [&](auto& line) { return line.first > node_number; });
+  return found == lines.end() || node_number < operators_->first_node ? "" : found->second;
 }
 
 bool SteadyMode::met_autocast() const {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "src/compat/full_precision.h"
 #include "src/compat/interception.h"
@@ -25,10 +27,14 @@ class SteadyMode {
     // Uniform draws lie at this share of their range, or else in its middle.
     std::optional<double> coin;
     bool keeps_autocast = false;
+    // If given, the line that made each node of the graph is noted.
+    std::function<std::string()> current_line;
   };
 
   explicit SteadyMode(const Settings& settings);
 
+  // Empty if it is not known.
+  std::string line_of(std::uint64_t node_number) const;
   bool met_autocast() const;
   ReplacedDraws replaced_draws() const;
 

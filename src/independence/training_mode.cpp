@@ -1,5 +1,6 @@
 #include "src/independence/training_mode.h"
 
+#include "src/compat/kernel_switches.h"
 #include "src/independence/dropout_masks.h"
 #include "src/independence/recurrences.h"
 
@@ -13,8 +14,12 @@ class TrainingMode::Operators final : public compat::Interceptor {
       has_replaced = true;
     }
     if ((op.draws_random_numbers && draw_mask_by_coordinates(call)) ||
-        (is_batch && run_network_by_step(call))) {
+        (is_batch && run_network_by_layer(call))) {
       has_replaced = true;
+    } else if (is_batch && is_recurrent_network(call)) {
+      const compat::RecurrencesByStep by_step;
+      has_replaced = true;
+      call.run();
     } else if (op.draws_random_numbers || op.composite) {
       call.run();
     } else {

@@ -8,7 +8,7 @@
 namespace shoal::independence {
 
 // While it lives, this thread draws dropout masks by their coordinates. For a batch of several
-// examples, it also takes a GPU's fused recurrent operators apart.
+// examples, it also takes fused recurrent operators apart.
 class TrainingMode {
  public:
   explicit TrainingMode(bool is_batch);

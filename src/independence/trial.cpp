@@ -17,7 +17,7 @@ at::Tensor plain_values(const at::Tensor& losses) {
 }  // namespace
 
 Trial::Trial(Caller& caller, const Model& model, const model::Slots& slots,
-             const SteadyMode::Settings& settings, UseLosses on_first_call)
+             const SteadyMode::Settings& settings, SeeGraph on_first_call)
     : caller_(caller),
       parameters_(model::parameters_of(slots)),
       settings_(settings),
@@ -32,6 +32,7 @@ Task<> Trial::call(at::Tensor indices, Draws draws, UseLosses use) {
   }
   {
     const SteadyMode steady(settings_);
+    settings_.current_line = nullptr;
     std::optional<compat::AttentionWithoutPlans> attention;
     if (on_device_) {
       attention.emplace();
@@ -45,7 +46,7 @@ Task<> Trial::call(at::Tensor indices, Draws draws, UseLosses use) {
     if (changes_.calls() == 0) {
       first_findings_ = answer.findings;
       if (on_first_call_) {
-        on_first_call_(answer.losses);
+        on_first_call_(answer.losses, steady);
       }
     }
     use(answer.losses);

@@ -26,11 +26,12 @@ struct Measurement {
 class Trial {
  public:
   enum class Draws { same, fresh };
+  using SeeGraph = std::function<void(const at::Tensor& losses, const SteadyMode&)>;
   using Weigh = std::function<at::Tensor(const at::Tensor& losses)>;
 
-  // `on_first_call`, if any, sees the first losses with their graph.
+  // `on_first_call`, if any, sees the first losses with their graph, and where that was made.
   Trial(Caller& caller, const Model& model, const model::Slots& slots,
-        const SteadyMode::Settings& settings, UseLosses on_first_call);
+        const SteadyMode::Settings& settings, SeeGraph on_first_call);
 
   Task<> call(at::Tensor indices, Draws draws, UseLosses use);
   Task<at::Tensor> losses(at::Tensor indices, Draws draws = Draws::same);
@@ -39,6 +40,7 @@ class Trial {
   // With the gradient of the example at `position`, and only its loss.
   Task<Measurement> measure(at::Tensor indices, std::int64_t position);
 
+  clipping::Witness& witness() const { return caller_.witness(); }
   // In the latest call's forward pass.
   ReplacedDraws replaced_draws() const { return replaced_draws_; }
   bool met_autocast() const { return met_autocast_; }
@@ -55,7 +57,7 @@ class Trial {
   Tensors parameters_;
   SteadyMode::Settings settings_;
   bool on_device_;
-  UseLosses on_first_call_;
+  SeeGraph on_first_call_;
   std::function<void()> restore_random_state_;
   ReplacedDraws replaced_draws_;
   bool met_autocast_ = false;

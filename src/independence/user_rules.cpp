@@ -13,6 +13,7 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
   at::Tensor weights = at::linspace(1, 2, indices.numel(), at::kDouble);
   weights.slice(0, 1, std::nullopt, 2).neg_();
   Tensors from_graph;
+  bool is_supported = true;
   const auto add_from_graph = [&](const at::Tensor& losses) {
     const at::Device device = slots[0].parameter.device();
     const clipping::Backend& backend = clipping::plain_backend(device);
@@ -22,14 +23,23 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
     compat::StreamOrder streams(device);
     const auto one_group = [](std::size_t /*slot*/) { return std::size_t{0}; };
     const auto add = [&](const clipping::Part& part) { part.add_weighted(backend, sum, &factors); };
-    clipping::find_example_gradients(losses, clipping::trace_layouts(losses, slots),
-                                     {slots, backend, kept, streams, one_group, add});
+    try {
+      clipping::find_example_gradients(
+          losses, clipping::trace_layouts(losses, slots),
+          {slots, backend, kept, streams, trial.witness(), one_group, add});
+    } catch (const clipping::Unsupported&) {
+      is_supported = false;
+    }
     streams.hand_back();
     for (const model::Slot& slot : slots) {
       from_graph.push_back(slot.view_of(sum));
     }
   };
   co_await trial.call(indices, Trial::Draws::same, add_from_graph);
+  // Training will meet the same obstacle, and name it.
+  if (!is_supported) {
+    co_return true;
+  }
   const auto same_weights = [&](const at::Tensor&) { return weights; };
   const Measurement expected = co_await trial.measure(indices, same_weights);
   co_return distance_between(from_graph, expected.gradient).relative <=

@@ -52,8 +52,7 @@ std::string describe_tally(const Tally& tally, std::int64_t expected, bool sizes
 
 Shares::Shares(const Sampling& sampling, const World& world, std::optional<Shard> shard,
                std::optional<std::int64_t> physical_batch_size)
-    : records_(dataset_size(sampling)),
-      rank_(world.rank()),
+    : rank_(world.rank()),
       world_size_(world.size()),
       shard_(std::move(shard)),
       sizes_are_public_(!shard_ && traits_of(sampling).fixed_batch_sizes) {
@@ -67,13 +66,6 @@ Shares::Shares(const Sampling& sampling, const World& world, std::optional<Shard
 void Shares::set_physical_batch_size(std::optional<std::int64_t> size) {
   require(size.value_or(1) >= 1, "physical_batch_size must be at least 1, got ", size.value_or(1));
   physical_batch_size_ = size;
-}
-
-void Shares::set_record_kinds(std::vector<std::int64_t> kinds) {
-  require(kinds.empty() || std::ssize(kinds) == records_,
-          "kinds must be empty, or have one entry for each of the ", records_, " records, got ",
-          kinds.size());
-  kinds_ = std::move(kinds);
 }
 
 Settings Shares::settings() const {
@@ -100,21 +92,14 @@ Draw Shares::draw(const std::vector<std::int64_t>& batch) const {
       }
     }
   }
-  if (!kinds_.empty()) {
-    std::ranges::stable_sort(draw.share, {}, [&](std::int64_t index) { return kinds_[index]; });
-  }
   return draw;
 }
 
 std::vector<at::Tensor> Shares::cut(std::span<const std::int64_t> indices) const {
   std::vector<at::Tensor> batches;
   while (!indices.empty()) {
-    const std::int64_t most =
+    const std::int64_t length =
         std::min<std::int64_t>(std::ssize(indices), physical_batch_size_.value_or(INT64_MAX));
-    std::int64_t length = 1;
-    while (length < most && kind_of(indices[length]) == kind_of(indices[0])) {
-      ++length;
-    }
     batches.push_back(at::tensor(at::IntArrayRef(indices.data(), length), at::kLong));
     indices = indices.subspan(length);
   }

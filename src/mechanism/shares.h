@@ -39,30 +39,25 @@ class Shares {
 
   // What must be the same on all ranks.
   Settings settings() const;
-  // See the methods of Engine with these names.
+  // See the method of Engine.
   void set_physical_batch_size(std::optional<std::int64_t> size);
-  void set_record_kinds(std::vector<std::int64_t> kinds);
 
   Draw draw(const std::vector<std::int64_t>& batch) const;
   // None is empty, and each owns its memory.
   std::vector<at::Tensor> cut(std::span<const std::int64_t> indices) const;
   // Whether a physical batch of this size is likely in every step.
   bool size_recurs(std::int64_t size) const {
-    return (sizes_are_public_ && kinds_.empty()) || size == physical_batch_size_;
+    return sizes_are_public_ || size == physical_batch_size_;
   }
 
   // Throws PrivacyError, naming each rank that is off, unless every tally matches its share.
   void enforce(const Draw& draw, const std::vector<Tally>& tallies) const;
 
  private:
-  std::int64_t kind_of(std::int64_t index) const { return kinds_.empty() ? 0 : kinds_[index]; }
-
-  std::int64_t records_;
   int rank_;
   int world_size_;
   std::optional<Shard> shard_;
   std::optional<std::int64_t> physical_batch_size_;
-  std::vector<std::int64_t> kinds_;
   bool sizes_are_public_;
 };
 

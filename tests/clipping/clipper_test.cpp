@@ -75,7 +75,8 @@ struct Square : torch::autograd::Function<Square> {
   }
   static std::vector<at::Tensor> backward(torch::autograd::AutogradContext* context,
                                           const std::vector<at::Tensor>& gradients) {
-    return {2 * context->get_saved_variables()[0] * gradients[0]};
+    // The examples meet here, if to no effect, so following the gradient proves nothing.
+    return {2 * context->get_saved_variables()[0] * gradients[0] + 0 * gradients[0].sum()};
   }
 };
 
@@ -91,7 +92,9 @@ TEST_CASE("Both ways of clipping convolutions and linear layers equal a loop in 
   REQUIRE(require_equals_loop(model, at::randn({kExamples, 1, 10, 10}), method) == method);
 }
 
-TEST_CASE("A custom function goes one at a time, with one warning, until it has a rule") {
+TEST_CASE(
+    "A custom function that is in doubt goes one at a time, with one warning, until it has a "
+    "rule") {
   torch::manual_seed(0);
   const auto square = [](const at::Tensor& x) { return Square::apply(x); };
   const nn::Sequential model(nn::Linear(3, 4), nn::Functional(square), nn::Linear(4, 2));

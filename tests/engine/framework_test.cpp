@@ -6,28 +6,23 @@
 
 namespace shoal::testing {
 
-TEST_CASE("record kinds and a new physical batch size change the calls, and not the update") {
+TEST_CASE("a new physical batch size changes the calls, and not the update") {
   Regression task(60);
   Engine engine(task.model, task.optimizer, plan_with_noise(FixedSize{60, 30}, 2, 0),
                 {.clip_norm = 1.5, .key = seeded_key()});
   const at::Tensor drawn = torch::cat(engine.physical_batches(0));
   const at::Tensor expected = task.weights() - task.clipped_sum(drawn, 1.5) / 30;
-  const at::Tensor kinds = torch::arange(60) % 3;
-  engine.set_record_kinds(values_of<std::int64_t>(kinds));
   engine.set_physical_batch_size(4);
 
   const std::vector<at::Tensor> batches = engine.physical_batches(0);
   for (const at::Tensor& batch : batches) {
     CHECK(batch.numel() <= 4);
-    CHECK(kinds.index({batch}).eq(kinds[batch[0]]).all().item<bool>());
   }
   CHECK(std::get<0>(torch::cat(batches).sort()).equal(std::get<0>(drawn.sort())));
   CHECK(engine.step(task.loss_fn()).unprotected.indices.equal(torch::cat(batches)));
   CHECK(largest_gap(task.weights(), expected) < 1e-5);
 
-  CHECK_THROWS_AS(engine.set_record_kinds({1, 2}), std::invalid_argument);
   CHECK_THROWS_AS(engine.set_physical_batch_size(0), std::invalid_argument);
-  engine.set_record_kinds({});
   engine.set_physical_batch_size(std::nullopt);
   CHECK(engine.physical_batches(1).size() == 1);
 }
@@ -38,7 +33,6 @@ TEST_CASE("an open step tells when it is answered, and its batches cannot be cut
                 {.clip_norm = 1.0, .physical_batch_size = 4});
   TrainingStep step = engine.begin_step();
   CHECK_THROWS_AS(engine.set_physical_batch_size(2), std::logic_error);
-  CHECK_THROWS_AS(engine.set_record_kinds({}), std::logic_error);
   std::int64_t trained = 0;
   while (!step.is_answered()) {
     const at::Tensor indices = step.next_call().value();

@@ -28,7 +28,7 @@ class Matrix {
  public:
   template <typename Entry>
   Matrix(std::int64_t count, std::int64_t width, Entry entry)
-      : count_(count), width_(width), values_(kGap + count * (width + kGap), NAN) {
+      : count_(count), width_(width), values_(kGap + count * (width + kGap) + kWidestVector, NAN) {
     for (std::int64_t row = 0; row < count; ++row) {
       for (std::int64_t column = 0; column < width; ++column) {
         values_[place(row, column)] = entry(row, column);
@@ -94,6 +94,14 @@ double gram_error(const Matrix& matrix) {
   return error.value();
 }
 
+std::vector<std::int64_t> offsets(std::int64_t count, std::int64_t step) {
+  std::vector<std::int64_t> result(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    result[i] = i * step;
+  }
+  return result;
+}
+
 // Of left @ right, or of left.T @ right.
 double product_error(const Matrix& left, bool transposed, const Matrix& right) {
   const FloatRows stored = left.rows();
@@ -102,7 +110,9 @@ double product_error(const Matrix& left, bool transposed, const Matrix& right) {
   const std::int64_t width = right.rows().width;
   std::vector<float> product(rows.count * width, NAN);
   product.push_back(kFence);
-  write_small_product(rows, transposed ? stored.stride : 1, right.rows(), product.data());
+  const auto across = offsets(rows.count, rows.stride);
+  const auto down = offsets(rows.width, transposed ? stored.stride : 1);
+  multiply({rows.data, across, down}, right.rows(), {product.data(), width, false, 64});
   REQUIRE(product.back() == kFence);
   WorstError error;
   for (std::int64_t i = 0; i < rows.count; ++i) {
@@ -195,12 +205,12 @@ TEST_CASE("a value that is not finite spoils its own row and column of a Gram ma
   }
 }
 
-TEST_CASE("a small product is right at every edge of a tile, with either layout on the left") {
+TEST_CASE("a product is right at every edge of a tile, with either layout on the left") {
   const ForcedTarget target(GENERATE(from_range(vector_targets())));
   std::mt19937 random(3);
   for (const std::int64_t count : {1, 2, 3, 4, 5, 7, 8, 9, 17}) {
     for (const std::int64_t depth : {0, 1, 2, 25, 169}) {
-      for (const std::int64_t width : {16, 17, 31, 32, 33, 75}) {
+      for (const std::int64_t width : {1, 5, 16, 17, 31, 32, 33, 48, 64, 75}) {
         CAPTURE(target.name(), count, depth, width);
         const Matrix right = random_matrix(depth, width, random);
         const double limit = static_cast<double>(depth + 1) * kRounding;
@@ -208,6 +218,94 @@ TEST_CASE("a small product is right at every edge of a tile, with either layout 
         CHECK(product_error(random_matrix(depth, count, random), true, right) < limit);
       }
     }
+  }
+}
+
+TEST_CASE("a product is added to what is there, and its lower half may be all that is written") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(6);
+  constexpr std::int64_t kSide = 150;
+  const Matrix columns = random_matrix(70, kSide, random);
+  const auto across = offsets(kSide, 1);
+  const auto down = offsets(70, columns.rows().stride);
+  std::vector<float> gram(kSide * kSide, 1);
+  multiply({columns.rows().data, across, down}, columns.rows(),
+           {.data = gram.data(), .stride = kSide, .add = true, .lower_half = true});
+  WorstError error;
+  for (std::int64_t i = 0; i < kSide; ++i) {
+    for (std::int64_t j = 0; j <= i; ++j) {
+      error.compare(gram[i * kSide + j], 71,
+                    [&](std::int64_t k) { return k == 70 ? 1 : columns(k, i) * columns(k, j); });
+    }
+  }
+  CHECK(error.value() < 71 * kRounding);
+  CHECK(gram[kSide - 1] == 1);
+}
+
+TEST_CASE("each channel of a depthwise product has its own left operand") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(7);
+  for (const std::int64_t width : {1, 4, 19, 32}) {
+    const Matrix image = random_matrix(14, width, random);
+    const Matrix responses = random_matrix(5, width, random);
+    const auto taps = offsets(9, image.rows().stride);
+    const auto places = offsets(5, image.rows().stride);
+    std::vector<float> found(9 * width + 1, kFence);
+    multiply_by_channel({image.rows().data, taps, places}, responses.rows(), {found.data(), width});
+    WorstError error;
+    for (std::int64_t i = 0; i < 9 * width; ++i) {
+      error.compare(found[i], 5, [&](std::int64_t k) {
+        return image(i / width + k, i % width) * responses(k, i % width);
+      });
+    }
+    CHECK(error.value() < 6 * kRounding);
+    CHECK(found.back() == kFence);
+  }
+}
+
+TEST_CASE("a matrix is copied rightly, as it is or transposed") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(8);
+  for (const std::int64_t count : {1, 3, 4, 18, 37}) {
+    for (const std::int64_t width : {1, 4, 7, 16, 35}) {
+      const Matrix matrix = random_matrix(count, width, random);
+      const FloatRows rows = matrix.rows();
+      std::vector<float> same(count * width + 1, kFence);
+      std::vector<float> turned = same;
+      copy_matrix(rows, 1, same.data(), width);
+      copy_matrix({rows.data, width, count, 1}, rows.stride, turned.data(), count);
+      std::int64_t wrong = 0;
+      for (std::int64_t i = 0; i < count * width; ++i) {
+        wrong +=
+            same[i] != matrix(i / width, i % width) || turned[i] != matrix(i % count, i / count);
+      }
+      CHECK((wrong == 0 && same.back() == kFence && turned.back() == kFence));
+    }
+  }
+}
+
+TEST_CASE("a channel's sums are right in either layout") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(9);
+  constexpr std::int64_t kSide = 21;
+  const Matrix gradient = random_matrix(kSide, kSide, random);
+  const Matrix input = random_matrix(kSide, kSide, random);
+  const Matrix means = random_matrix(1, kSide, random);
+  for (const bool channels_last : {false, true}) {
+    std::vector<float> products(kSide);
+    std::vector<float> sums(kSide);
+    add_channel_sums(gradient.rows(), channels_last, input.rows().data, means.rows().data,
+                     products.data(), sums.data());
+    WorstError error;
+    for (std::int64_t i = 0; i < kSide; ++i) {
+      const auto at = [&](const Matrix& matrix, std::int64_t k) {
+        return channels_last ? matrix(k, i) : matrix(i, k);
+      };
+      error.compare(sums[i], kSide, [&](std::int64_t k) { return at(gradient, k); });
+      error.compare(products[i], kSide,
+                    [&](std::int64_t k) { return (at(input, k) - means(0, i)) * at(gradient, k); });
+    }
+    CHECK(error.value() < 24 * kRounding);
   }
 }
 
@@ -245,7 +343,7 @@ TEST_CASE("sums of products are right at every edge of a vector and a run") {
   for (const std::int64_t count : {0, 1, 3, 4, 15, 16, 17, 255, 256, 257, 5000}) {
     const Matrix matrix = random_matrix(2, count, random);
     const FloatRows rows = matrix.rows();
-    const SumsOfProducts found = sums_of_products(rows.data, rows.data + rows.stride, count);
+    const ProductTotals found = sums_of_products(rows.data, rows.data + rows.stride, count);
     const auto product = [&](std::int64_t k) { return matrix(0, k) * matrix(1, k); };
     WorstError error;
     error.compare(found.sum, count, product);

@@ -25,7 +25,7 @@ NOT_REPEATING = {
 
 
 def to_tf32(tensor):
-    if tensor.dtype != torch.float32:
+    if tensor.dtype != torch.float32 or tensor.is_sparse:
         return tensor
     rounded = (tensor.view(torch.int32) + (1 << 12) & -(1 << 13)).view(torch.float32)
     return torch.where(tensor.isfinite(), rounded, tensor)
@@ -72,34 +72,6 @@ def gradients(function, inputs, of_outputs):
     pairs = zip(function(*leaves), of_outputs, strict=False)
     total = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
     return torch.autograd.grad(total, leaves, materialize_grads=True)
-
-
-def network(x, weights, hx, cx, stride, mode, layers, batch_first, both_ways):
-    run = [torch.rnn_relu, torch.rnn_tanh, torch.lstm, torch.gru][mode]
-    state = (hx, cx) if mode == 2 else hx
-    return run(x, state, weights, stride >= 4, layers, 0.0, True, both_ways, batch_first)
-
-
-def cudnn_rnn(x, weights, stride, flat, hx, cx, mode, width, projected, layers, *rest):
-    batch_first, dropout, _, both_ways = rest[:4]
-    found = network(x, weights, hx, cx, stride, mode, layers, batch_first, both_ways)
-    output, *states = (tensor.detach() for tensor in found)
-    return F.dropout(output, dropout), *states, *(x.new_empty(0) for _ in range(4 - len(states)))
-
-
-def cudnn_rnn_backward(x, weights, stride, flat, hx, cx, output, *rest):
-    of_outputs, (mode, _, _, layers, batch_first, _, _, both_ways) = rest[:3], rest[3:11]
-
-    def run(x, hx, cx, *weights):
-        return network(x, weights, hx, cx, stride, mode, layers, batch_first, both_ways)
-
-    found = gradients(run, [x, hx, hx if cx is None else cx, *weights], of_outputs)
-    return *found[:3], list(found[3:])
-
-
-def init_dropout_state(dropout, train, seed, **options):
-    assert dropout > 0
-    return torch.zeros(8, dtype=torch.uint8)
 
 
 def biased(gates, bias):
@@ -181,9 +153,6 @@ def rms_norm_backward(gradient, x, shape, inverse, weight, wanted):
 
 
 KERNELS = {
-    "_cudnn_rnn": cudnn_rnn,
-    "_cudnn_rnn_backward": cudnn_rnn_backward,
-    "_cudnn_init_dropout_state": init_dropout_state,
     "_thnn_fused_lstm_cell": lstm_cell,
     "_thnn_fused_lstm_cell_backward_impl": lstm_cell_backward,
     "_thnn_fused_gru_cell": gru_cell,

@@ -75,8 +75,55 @@ def convolution(width):
     return Net(lambda model, x: model.layer(x.mT).mT, layer=nn.Conv1d(width, width, 3, padding=1))
 
 
+def on_rows_that_are_there(build):
+    """The batch's other example then has no row at all."""
+
+    def forward(model, x):
+        places = x.ne(0).any(2).nonzero(as_tuple=True)
+        found = model.inner(x[places][:, None])[:, 0]
+        return torch.zeros_like(x, dtype=found.dtype).index_put(places, found)
+
+    return lambda width: Net(forward, inner=build(width))
+
+
+def sparse(width):
+    def forward(model, x):
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.sparse.mm(x.flatten(0, 1).to_sparse(), model.weight).view_as(x)
+
+    return Net(forward, weight=randn(width, width))
+
+
+def bags(width):
+    def forward(model, x):
+        words = (x[..., :4] > 0).long().flatten(0, 1)
+        return model.bag(words, per_sample_weights=x[..., 4:8].flatten(0, 1)).view_as(x)
+
+    return Net(forward, bag=nn.EmbeddingBag(9, width, mode="sum"))
+
+
+def recurrent(width):
+    return Net(lambda model, x: model.rnn(x)[0], rnn=nn.GRU(width, width, batch_first=True))
+
+
+def penalised(width):
+    def forward(model, x):
+        # For constant examples, the penalty's gradient nearly cancels the layer's.
+        return model.layer(x) - x[..., :1] * model.layer.weight.sum() / width
+
+    return Net(forward, layer=nn.Linear(width, width, bias=False))
+
+
+def narrow_convolution(width):
+    layer = nn.Conv1d(width, width, 1, groups=4)
+    return Net(lambda model, x: model.layer(x.mT).mT, layer=layer)
+
+
 # With the number of tokens, which decides whether a gradient is formed or kept in factors.
 LAYERS = [(linear, 1), (linear, 6), (linear, 200), (tied, 6), (tied, 200), (convolution, 6)]
+LAYERS += [(on_rows_that_are_there(build), 6) for build in (linear, tied, convolution)]
+LAYERS += [(layer, 6) for layer in (sparse, bags, recurrent, penalised, narrow_convolution)]
+LAYERS += [(on_rows_that_are_there(linear), 600), (convolution, 200)]
 
 
 def added_norms(layer, rows, bf16, device="cpu", **options):

@@ -16,7 +16,6 @@ import torch
 GPU_ONLY = {
     "_pin_memory",
     "_cudnn_ctc_loss",
-    "_cudnn_rnn",
     "_thnn_fused_gru_cell",
     "_thnn_fused_lstm_cell",
     "cudnn_batch_norm",
@@ -26,7 +25,15 @@ GPU_ONLY = {
     "_scaled_dot_product_cudnn_attention",
 }
 # Their results' sizes depend on the data, so they have tests of their own.
-RAGGED = {"nonzero", "repeat_interleave"}
+RAGGED = {"nonzero", "repeat_interleave", "bincount"}
+# They need sparse, packed or grouped arguments, which test_any_owners.py, test_recurrent.py and
+# test_sorted_rows.py give them.
+IN_MODELS = {
+    *["_grouped_mm", "_pack_padded_sequence", "_pad_packed_sequence", "_sparse_addmm", "_to_dense"],
+    *["_sparse_coo_tensor_with_dims_and_tensors", "_sparse_compressed_tensor_unsafe", "_coalesce"],
+    *["sparse_compressed_tensor", "_to_sparse", "_to_sparse_csr", "_coalesced", "col_indices"],
+    *["_values", "values", "_indices", "indices", "detach"],
+}
 
 
 class Text(str):
@@ -56,6 +63,8 @@ X = "ABC"
 # Element by element
 add("_to_copy clone lift_fresh_copy abs angle isnan sgn tril triu nan_to_num celu elu gelu", X)
 add("hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid_forward mish silu", X)
+add("neg log1p sqrt", X)
+add("add sub mul div", X, X)
 add("softplus softshrink dequantize sin relu frexp bernoulli zero cauchy", X)
 add("log_normal exponential uniform random ones_like rand_like randn_like zeros_like", X)
 add("empty_like", X, like=torch.zeros_like)

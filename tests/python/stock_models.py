@@ -92,6 +92,24 @@ def llama_with_lora():
     return peft.get_peft_model(model, config), data, loss
 
 
+def mixtral(experts):
+    options = {"num_key_value_heads": 2, "num_local_experts": 4, "experts_implementation": experts}
+    config = hf.MixtralConfig(vocab_size=VOCABULARY, **SIZES, **options)
+
+    def loss(model, ids):
+        # grouped_mm has no kernel for doubles, which the loop uses.
+        if model.dtype == torch.float64:
+            model.set_experts_implementation("eager")
+        return next_token_loss(model, ids)
+
+    return hf.MixtralForCausalLM(config), padded_text(), loss
+
+
+def bloom():
+    config = hf.BloomConfig(vocab_size=VOCABULARY, hidden_size=32, n_layer=2, n_head=4)
+    return hf.BloomForCausalLM(config), padded_text(), next_token_loss
+
+
 def t5():
     sizes = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
     config = hf.T5Config(vocab_size=VOCABULARY, decoder_start_token_id=0, **sizes)
@@ -131,6 +149,9 @@ STOCK_MODELS = {
     "BERT": bert,
     "Llama, tied": llama,
     "Llama, LoRA": llama_with_lora,
+    "Mixtral": lambda: mixtral("grouped_mm"),
+    "Mixtral, expert by expert": lambda: mixtral("eager"),
+    "BLOOM": bloom,
     "T5": t5,
     "ViT": vit,
     "ResNet-18, GroupNorm": resnet,

@@ -281,5 +281,5 @@ def test_a_user_with_many_rows_is_clipped_once(layout):
         )
 
     step = private_step(model, loss, rows)
-    assert step.method == {"padded": "graph", "ragged": "one_at_a_time"}[layout]
+    assert step.method == "graph"
     assert relative_error(step.sum, clip_and_sum(loop_gradients(model, loss, rows), 1)) < 1e-5

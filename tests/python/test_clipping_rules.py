@@ -1,5 +1,7 @@
 """Each rule against the loop. Sizes coincide on purpose: batch, time and width are often all 4."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,7 +9,7 @@ from torch import arange, nn, randn
 from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
-from clipping_reference import Net, assert_equals_loop, private_step, squares
+from clipping_reference import Net, assert_equals_loop
 
 B = 4
 
@@ -203,39 +205,15 @@ def test_large_overlapping_uses_are_summed_example_by_example():
     assert_equals_loop(model, randn(B, 3000))
 
 
-def experts(m, x):
-    scores = m.router(x).softmax(-1)
-    out = torch.zeros_like(x)
-    for number, expert in enumerate(m.experts):
-        (rows,) = torch.where(scores.argmax(-1) == number)
-        out = out.index_add(0, rows, expert(x[rows]) * scores[rows, number, None])
-    return out
-
-
 def hooked(m, x):
     h = m.a(x)
     h.register_hook(lambda gradient: gradient.clamp(-0.05, 0.05))
     return h
 
 
-class Cube(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        ctx.save_for_backward(x)
-        return x**3
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return 3 * ctx.saved_tensors[0] ** 2 * gradient
-
-
 # fmt: off
 FALLBACKS = {
-    "CubeBackward": lambda: on_sequences(lambda m, x: Cube.apply(m.a(x)), a=lin()),
-    "IndexAddBackward0": lambda: (Net(experts, router=lin(4, 2), experts=nn.ModuleList([lin(), lin()])), randn(8, 4)),
-    "StackBackward0": lambda: on_sequences(lambda m, x: torch.stack([m.a(row) for row in x]), a=lin()),
-    "FlipBackward0": lambda: on_sequences(lambda m, x: m.a(x.flip(0)).flip(0), a=lin()),
-    "IndexBackward0": lambda: on_sequences(lambda m, x: m.a(x.flip(0))[arange(len(x)).flip(0)], a=lin()),
+    "TrilinearBackward0": lambda: on_sequences(lambda m, x: m.a(x, x), a=nn.Bilinear(4, 4, 4)),
     "MvBackward0": lambda: (parametrizations.spectral_norm(lin()).eval(), randn(B, 4)),
     "IndexPutBackward0": lambda: on_sequences(lambda m, x: m.a(x).index_put_((x[..., 0] > 0,), m.v), a=lin(), v=randn(4)),
     "gradient hook": lambda: (Net(hooked, a=lin()), randn(B, 4)),
@@ -248,17 +226,4 @@ def test_what_no_rule_covers_is_exact_and_named_once(cause):
     step = assert_equals_loop(*FALLBACKS[cause](), method="one_at_a_time", physical_batch_size=3)
     assert len(step.warnings) == 1
     assert cause in step.warnings[0]
-
-
-def test_reentrant_checkpointing_falls_back_and_finds_its_hidden_parameters():
-    def forward(m, x):
-        start = x.detach().requires_grad_()
-        return checkpoint(m.a, start, use_reentrant=True) if m.saves_memory else m.a(x)
-
-    model, data = on_sequences(forward, a=lin())
-    model.saves_memory = False
-    expected = assert_equals_loop(model, data).norms
-    model.saves_memory = True
-    step = private_step(model, squares, data)
-    assert step.method == "one_at_a_time"
-    torch.testing.assert_close(step.norms, expected, rtol=1e-5, atol=0)
+    assert re.search(r"took about \d+ times as long.* \(at \w+\.py:\d+", step.warnings[0])

@@ -9,9 +9,10 @@ from hostile_examples import LAYERS, assert_keeps_the_bound, constant, linear
 
 @pytest.mark.parametrize(("layer", "tokens"), LAYERS)
 @pytest.mark.parametrize("backend", ["cpu", "device"])
-def test_bf16(backend, layer, tokens, monkeypatch):
+@pytest.mark.parametrize("bf16", [False, True])
+def test_float32_and_bf16(bf16, backend, layer, tokens, monkeypatch):
     monkeypatch.setenv("SHOAL_BACKEND", backend)
-    assert_keeps_the_bound(layer, tokens, bf16=True)
+    assert_keeps_the_bound(layer, tokens, bf16)
 
 
 @pytest.mark.parametrize(("layer", "tokens"), LAYERS)

@@ -27,23 +27,6 @@ def as_on_a_gpu(monkeypatch):
         yield
 
 
-def by_cudnn(model, x):
-    """What torch's recurrent modules call on a GPU."""
-    rnn = model.rnn
-    mode = ["RNN_RELU", "RNN_TANH", "LSTM", "GRU"].index(rnn.mode)
-    hx = x.new_zeros(rnn.num_layers * (1 + rnn.bidirectional), len(x), WIDTH)
-    state = (
-        aten._cudnn_init_dropout_state(rnn.dropout, True, 1, device="cpu") if rnn.dropout else None
-    )
-    output, last, *_ = aten._cudnn_rnn(
-        x if rnn.batch_first else x.transpose(0, 1),
-        *(list(rnn.parameters()), 4 if rnn.bias else 2, None, hx, hx if mode == 2 else None),
-        *(mode, WIDTH, 0, rnn.num_layers, rnn.batch_first, rnn.dropout, True, rnn.bidirectional),
-        *([], state),
-    )
-    return output.mean(int(rnn.batch_first))[:, :WIDTH] + last.sum(0)
-
-
 def by_cells(model, x):
     cell = model.cell
     hx = cx = x.new_zeros(len(x), WIDTH)
@@ -89,16 +72,8 @@ def after_linear(forward):
     return lambda: Net(forward, a=nn.Linear(WIDTH, WIDTH))
 
 
-def recurrent(kind, **options):
-    return lambda: Net(by_cudnn, rnn=kind(WIDTH, WIDTH, 2, **options))
-
-
 ATTENTIONS = ["flash", "efficient", "cudnn"]
 MODELS = {
-    "CudnnRnnBackward0, LSTM": recurrent(nn.LSTM, bidirectional=True),
-    "CudnnRnnBackward0, GRU": recurrent(nn.GRU, batch_first=True),
-    "CudnnRnnBackward0, tanh": recurrent(nn.RNN, bias=False),
-    "CudnnRnnBackward0, ReLU": recurrent(nn.RNN, nonlinearity="relu"),
     "ThnnFusedLstmCellBackward0": lambda: Net(by_cells, cell=nn.LSTMCell(WIDTH, WIDTH)),
     "ThnnFusedGruCellBackward0": lambda: Net(by_cells, cell=nn.GRUCell(WIDTH, WIDTH)),
     "CudnnGridSamplerBackward0": after_linear(by_grid),
@@ -120,7 +95,7 @@ def node_names(node):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_graph_method_equals_the_loop(name):
     model, data = MODELS[name](), randn(EXAMPLES, 3, WIDTH)
-    assert name.partition(",")[0] in node_names(model(data).grad_fn)
+    assert name in node_names(model(data).grad_fn)
     assert_equals_loop(model, data, require="traced")
 
 
@@ -132,13 +107,7 @@ def test_mixing_before_the_operator_is_refused(name):
         )
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        recurrent(nn.GRU, dropout=0.5),
-        *(after_linear(by_attention(kind, 0.5)) for kind in ATTENTIONS),
-    ],
-)
+@pytest.mark.parametrize("make", [after_linear(by_attention(kind, 0.5)) for kind in ATTENTIONS])
 def test_fused_dropout_is_on_in_training_and_off_in_the_experiment(make):
     model, data = make(), randn(EXAMPLES, 3, WIDTH)
     engine = full_batch_engine(model, EXAMPLES, steps=2)

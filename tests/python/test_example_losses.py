@@ -76,7 +76,7 @@ def split(reduced):
     def losses(model, x):
         if x.dtype == torch.float64:  # The reference's loop.
             return reduced(model(x), x).reshape(1)
-        with ExampleLosses(len(x), len(x)) as mode:
+        with ExampleLosses(range(len(x))) as mode:
             loss = reduced(model(x), x)
         torch.testing.assert_close(loss, reduced(model(x), x), equal_nan=True)
         return mode.of(loss)
@@ -92,8 +92,7 @@ def model_and_data():
 
 @pytest.mark.parametrize("name", [*REGULAR, *RAGGED])
 def test_each_example_gets_the_loss_that_it_has_alone(name, model_and_data):
-    method = "graph" if name in REGULAR else "one_at_a_time"
-    assert_equals_loop(*model_and_data, split({**REGULAR, **RAGGED}[name]), method=method)
+    assert_equals_loop(*model_and_data, split({**REGULAR, **RAGGED}[name]))
 
 
 def test_a_penalty_on_the_weights_counts_for_each_example(model_and_data):
@@ -102,7 +101,7 @@ def test_a_penalty_on_the_weights_counts_for_each_example(model_and_data):
     def losses(model, x):
         return split(lambda out, x: F.mse_loss(out, x) + model.weight.square().sum())(model, x)
 
-    assert_equals_loop(model, data, losses, method=None)
+    assert_equals_loop(model, data, losses)
 
 
 def test_class_weights_stay_though_they_would_cancel_for_one_example(model_and_data):

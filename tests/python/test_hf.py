@@ -203,6 +203,12 @@ def test_two_ranks_reach_the_weights_of_one(two_ranks, tmp_path):
     assert_close(first, by_engine(causal()))
 
 
+def test_a_compiled_model_trains_as_an_eager_one(tmp_path):
+    trainer = trainer_for(causal(), tmp_path, torch_compile=True)
+    trainer.train()
+    assert_close(weights(trainer.model), by_engine(causal()))
+
+
 def test_people_are_the_records_of_a_grouped_dataset(tmp_path):
     def grouped():
         task = causal()

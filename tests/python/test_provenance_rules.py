@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from provenance_calls import CALLS, GPU_ONLY, RAGGED, Call
+from provenance_calls import CALLS, GPU_ONLY, IN_MODELS, RAGGED, Call
 from provenance_reference import (
     NO_ONE_RECORD,
     along,
@@ -46,7 +46,7 @@ CONTIGUOUS_ONLY = re.compile(
 
 
 def names_with_rules():
-    text = "".join(path.read_text() for path in RULES.glob("rules_*.cpp"))
+    text = "".join(path.read_text() for path in RULES.glob("*.cpp"))
     return set(re.findall(r'"(\w+)"', "".join(re.findall(r"table\.add\(\s*\{([^}]*)\}", text))))
 
 
@@ -199,7 +199,7 @@ def test_every_rule_is_of_a_real_operator_and_is_tested():
     real = {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
     assert len(names) > 250
     assert not {name for name in names if f"aten::{name}" not in real}
-    assert not names - {call.name for call in CALLS} - GPU_ONLY - RAGGED
+    assert not names - {call.name for call in CALLS} - GPU_ONLY - RAGGED - IN_MODELS
 
 
 @pytest.mark.parametrize("dim", [0, 1])

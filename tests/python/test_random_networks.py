@@ -7,8 +7,10 @@ import random
 import torch
 import torch.nn.functional as F
 from torch import arange, nn, randn
+from torch.utils.checkpoint import checkpoint
 
 from clipping_reference import Net, assert_equals_loop
+from irregular_models import edges_among, experts_by_mask, experts_by_split
 
 NETWORKS = int(os.environ.get("SHOAL_RANDOM_NETWORKS", "150"))
 
@@ -42,6 +44,50 @@ def reordered(h, w):
 
 def rolled_rows(h, w):
     return (h.flatten(0, 1).roll(1, 0) @ w).roll(-1, 0).view_as(h)
+
+
+def on_some_rows(h, w):
+    places = (h.detach()[..., 0] > 0).nonzero(as_tuple=True)
+    return h.index_put(places, F.layer_norm(h[places] @ w, w[0].shape, w[-1], eps=0.1))
+
+
+def among_some_rows(h, w):
+    places = (h.detach()[..., 0] > -1).nonzero(as_tuple=True)
+    rows, (sources, targets) = h[places] @ w, edges_among(places[0])
+    return h.index_put(places, rows.index_add(0, targets, rows[sources].sin()))
+
+
+def by_experts(route):
+    def layer(h, w):
+        rows = h.flatten(0, 1)
+        return route(rows, (rows @ w)[:, :2], [w, w.T]).view_as(h)
+
+    return layer
+
+
+def bagged(h, w):
+    words = h.detach().argmax(2)
+    return h + F.embedding_bag(words, w, mode="sum", per_sample_weights=h[..., 0])[:, None]
+
+
+def through_sparse(h, w):
+    return h + torch.sparse.mm(h.detach().relu().flatten(0, 1).to_sparse(), w).view_as(h)
+
+
+def recurrent(h, w):
+    start = h.new_zeros(1, len(h), len(w))
+    weights = [torch.cat([w, w.T, -w]), w.repeat(3, 1)]
+    return torch.gru(h, start, weights, False, 1, 0.0, True, False, True)[0]
+
+
+class Halved(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, h):
+        return h / 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / 2
 
 
 def time(h):
@@ -81,6 +127,17 @@ LAYERS = [
     two_views,
     reordered,
     rolled_rows,
+    on_some_rows,
+    among_some_rows,
+    by_experts(experts_by_mask),
+    by_experts(experts_by_split),
+    bagged,
+    through_sparse,
+    recurrent,
+    lambda h, w: Halved.apply(h @ w),
+    lambda h, w: h * w.square().mean(),
+    lambda h, w: torch.stack([row @ w for row in h]),
+    lambda h, w: checkpoint(torch.matmul, h, w, use_reentrant=False),
     lambda h, w: (h.flip(0) @ w).flip(0),
 ]
 
@@ -114,3 +171,12 @@ def test_random_networks_equal_the_loop():
         except Exception as error:
             raise AssertionError(f"network {seed}") from error
     assert NETWORKS / 2 < methods.count("graph") < NETWORKS
+
+
+def test_so_they_do_in_float32_where_the_kernels_run():
+    for seed in range(NETWORKS, NETWORKS + NETWORKS // 2):
+        model, data = random_network(seed)
+        try:
+            assert_equals_loop(model.float(), data.float(), method=None)
+        except Exception as error:
+            raise AssertionError(f"network {seed}") from error

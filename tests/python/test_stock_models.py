@@ -10,22 +10,17 @@ def build(name):
     return STOCK_MODELS[name]()
 
 
-def expected_method(name):
-    # oneDNN fuses a float32 LSTM into one node, where it is in use.
-    return None if name == "LSTM" else "graph"
-
-
 @pytest.mark.parametrize("name", STOCK_MODELS)
 def test_equals_the_loop(name):
     model, data, loss = build(name)
-    assert_equals_loop(model.eval(), data, loss, method=expected_method(name))
+    assert_equals_loop(model.eval(), data, loss)
 
 
 @pytest.mark.parametrize("name", STOCK_MODELS)
 def test_dropout_and_dynamic_padding_pass_the_checks(name):
     model, data, loss = build(name)
     step = private_step(model.train(), loss, data)
-    assert expected_method(name) in (None, step.method), step.warnings
+    assert step.method == "graph", step.warnings
 
 
 @pytest.mark.parametrize("name", ["GPT-2", "T5"])

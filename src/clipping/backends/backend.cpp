@@ -22,6 +22,41 @@ const at::Tensor& Weights::in_bfloat16_parts() const {
   return parts_;
 }
 
+at::Tensor Backend::products_of_examples(const at::Tensor& first, const at::Tensor& second) const {
+  return at::bmm(light_transpose(first), second);
+}
+
+at::Tensor Backend::products_of_runs(const at::Tensor& first, const at::Tensor& second,
+                                     const Runs& runs) const {
+  const at::Tensor products = first.new_zeros({runs.examples(), first.size(1), second.size(1)});
+  for (const Bucket& bucket : runs.buckets(first.device())) {
+    bucket.place(products_of_examples(bucket.padded(first), bucket.padded(second)), 0, products);
+  }
+  return products;
+}
+
+SumsOfProducts Backend::gram_sums_of_runs(const at::Tensor& first, const at::Tensor& second,
+                                          const Runs& runs) const {
+  SumsOfProducts all{first.new_zeros({3, runs.examples()}, at::kDouble)};
+  for (const Bucket& bucket : runs.buckets(first.device())) {
+    const auto gram = [&](const at::Tensor& factor) {
+      const at::Tensor rows = bucket.padded(factor);
+      return inner_products(rows, rows);
+    };
+    const InnerProducts one = gram(first);
+    const InnerProducts other = gram(second);
+    bucket.place(sums_of_products(one.values, other.values), 1, all.sums);
+    all.error = std::max(all.error, one.error + other.error);
+  }
+  return all;
+}
+
+at::Tensor Backend::product(const at::Tensor& left, const at::Tensor& right) const {
+  const at::Tensor result = left.new_zeros({left.size(0), right.size(1)});
+  add_product(result, left.t(), right);
+  return result;
+}
+
 at::Tensor Products::operand(const at::Tensor& factor) const {
   if (!round_float32 || factor.scalar_type() != at::kFloat) {
     return factor;

@@ -3,10 +3,12 @@
 // The arithmetic of clipping. The terms say what to compute, and a back end says how.
 
 #include <ATen/core/Tensor.h>
-#include <c10/util/FunctionRef.h>
 
 #include <cstdint>
 #include <utility>
+
+#include "src/clipping/backends/convolution.h"
+#include "src/clipping/backends/runs.h"
 
 namespace shoal::clipping {
 
@@ -28,6 +30,29 @@ struct InnerProducts {
   at::Tensor values;
   // The most that rounding may have moved one, over the sum of its terms' sizes.
   double error = 0;
+};
+
+struct SumsOfProducts {
+  // [3, B], as from Backend::sums_of_products.
+  at::Tensor sums;
+  // The most that rounding may have moved the first, over the second.
+  double error = 0;
+};
+
+// A convolution's inputs, and the gradients of its outputs. Both are [images, channels, ...].
+struct ConvolvedBatch {
+  at::Tensor images;
+  at::Tensor responses;
+  Convolution convolution;
+  // Which images each example has.
+  Runs runs;
+};
+
+struct ExampleGradients {
+  // [B, ...], with any strides.
+  at::Tensor values;
+  // Their squared norms, if those came cheaply.
+  at::Tensor squares;
 };
 
 // One number for each example, in the sum's type and on its device.
@@ -57,6 +82,12 @@ struct Products {
   }
   // `factor`, without the bits that a product may drop. So every product reads the same numbers.
   at::Tensor operand(const at::Tensor& factor) const;
+  // As InnerProducts::error, for a product of tensors that need not be operands.
+  double error_of(at::ScalarType type, std::int64_t depth) const {
+    const auto terms = static_cast<double>(depth);
+    return type == at::kDouble ? terms * 0x1p-53
+                               : terms * kFloatRounding + (round_float32 ? 0x1p-9 : 0);
+  }
   // The type in which to form gradients whose norms are taken afterwards.
   at::ScalarType gradient_type(const at::Tensor& factor) const {
     return factor.scalar_type() == at::kBFloat16 && take_bfloat16 ? at::kBFloat16
@@ -73,7 +104,6 @@ class Backend {
     // It has kernels that suit patches, and its convolutions round no more than its products.
     bool convolves = false;
   };
-  using VisitChunk = c10::function_ref<void(std::int64_t first, std::int64_t count)>;
 
   explicit Backend(Traits traits) : traits_(traits) {}
   virtual ~Backend() = default;
@@ -89,11 +119,22 @@ class Backend {
   // sizes, and the largest sizes in the two added up.
   virtual at::Tensor sums_of_products(const at::Tensor& first, const at::Tensor& second) const = 0;
 
+  // first[i]^T @ second[i], of [B, T, m] and [B, T, n].
+  virtual at::Tensor products_of_examples(const at::Tensor& first, const at::Tensor& second) const;
+  // Of [rows, m] and [rows, n], for each run of rows: the product first^T @ second, and the sums of
+  // the products of the two Gram matrices.
+  virtual at::Tensor products_of_runs(const at::Tensor& first, const at::Tensor& second,
+                                      const Runs& runs) const;
+  virtual SumsOfProducts gram_sums_of_runs(const at::Tensor& first, const at::Tensor& second,
+                                           const Runs& runs) const;
+
   // The operand [B, ...] with each example multiplied by its weight, as an operand.
   virtual at::Tensor scaled(const at::Tensor& operand, const at::Tensor& weights) const = 0;
   // target += first^T @ second, of the operands [K, m] and [K, n].
   virtual void add_product(const at::Tensor& target, const at::Tensor& first,
                            const at::Tensor& second) const = 0;
+  // left @ right, of one type.
+  at::Tensor product(const at::Tensor& left, const at::Tensor& right) const;
   // [N], of [B, N], with no more rounding than the weights' type has.
   virtual at::Tensor weighted_sum(const at::Tensor& rows, const Weights& weights) const = 0;
 
@@ -103,16 +144,13 @@ class Backend {
       const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
       const at::Tensor& inverse_deviations, std::int64_t examples) const = 0;
 
-  // [N, rows, columns]: a copy of `view`, which is [N, ...], with its `row_dims` dimensions after
-  // the first as the rows, and the rest as the columns.
-  virtual at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims) const = 0;
-  // Writes left[i] @ right[i]^T to the contiguous `target`. `right` is the gathered matrices, each
-  // cut into as many groups of rows as makes one for each of `left`.
-  virtual void write_gathered_products(const at::Tensor& left, const at::Tensor& view,
-                                       std::int64_t row_dims, const at::Tensor& target) const = 0;
-  // Visits `count` examples in chunks, perhaps on several threads. Each needs this many values of
-  // memory while it is visited.
-  virtual void in_chunks(std::int64_t count, std::int64_t values_each, VisitChunk visit) const = 0;
+  // The same [images, channels] for a group norm. The last two arguments are [images, groups].
+  virtual std::pair<at::Tensor, at::Tensor> group_norm_gradients(
+      const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
+      const at::Tensor& inverse_deviations) const = 0;
+  // Of the weight, computed in `type`.
+  virtual ExampleGradients convolution_gradients(const ConvolvedBatch& batch,
+                                                 at::ScalarType type) const = 0;
 
  private:
   Traits traits_;

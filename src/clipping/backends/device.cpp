@@ -171,23 +171,63 @@ std::pair<at::Tensor, at::Tensor> DeviceBackend::layer_norm_gradients(
           gradients.sum(1, /*keepdim=*/false, wide_type(gradient))};
 }
 
-at::Tensor DeviceBackend::gather_matrices(const at::Tensor& view, std::int64_t row_dims) const {
-  return view.reshape({view.size(0), c10::multiply_integers(view.sizes().slice(1, row_dims)), -1});
+// Seen as one image with the channels of all, the batch gives LibTorch's own kernel a scale and a
+// shift for each image.
+std::pair<at::Tensor, at::Tensor> DeviceBackend::group_norm_gradients(
+    const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
+    const at::Tensor& inverse_deviations) const {
+  const auto type = wide_type(gradient);
+  const std::int64_t images = gradient.size(0);
+  const std::int64_t channels = images * gradient.size(1);
+  const auto as_one = [&](const at::Tensor& tensor) {
+    return tensor.to(type).contiguous().view({1, channels, -1});
+  };
+  const auto [unused, scales, shifts] = at::native_group_norm_backward(
+      as_one(gradient), as_one(input), means.to(type).reshape({1, -1}),
+      inverse_deviations.to(type).reshape({1, -1}),
+      at::ones({channels}, gradient.options().dtype(type)), 1, channels,
+      gradient.numel() / channels, means.numel(), {false, true, true});
+  return {scales.view({images, -1}), shifts.view({images, -1})};
 }
 
-void DeviceBackend::write_gathered_products(const at::Tensor& left, const at::Tensor& view,
-                                            std::int64_t /*row_dims*/,
-                                            const at::Tensor& target) const {
-  at::Tensor result = target;
-  at::bmm_out(result, left, view.reshape({left.size(0), -1, left.size(2)}).mT());
-}
-
-void DeviceBackend::in_chunks(std::int64_t count, std::int64_t values_each,
-                              VisitChunk visit) const {
-  const std::int64_t length = std::max<std::int64_t>(kValuesInChunk / values_each, 1);
-  for (std::int64_t start = 0; start < count; start += length) {
-    visit(start, std::min(length, count - start));
+// cuDNN may choose Winograd or FFT algorithms, whose error the norms do not allow for.
+ExampleGradients DeviceBackend::convolution_gradients(const ConvolvedBatch& batch,
+                                                      at::ScalarType type) const {
+  const Convolution& convolution = batch.convolution;
+  const std::int64_t places = convolution.place_count();
+  const auto of_images = [&](std::int64_t first, std::int64_t count) {
+    const auto by_group = [&](const at::Tensor& columns) {
+      return columns.reshape({count * convolution.groups, -1, places});
+    };
+    return at::bmm(
+               by_group(batch.responses.narrow(0, first, count).to(type)),
+               by_group(convolution.patches(batch.images.narrow(0, first, count).to(type))).mT())
+        .view({count, -1});
+  };
+  const Runs& runs = batch.runs;
+  const std::int64_t values_each =
+      std::max(places * convolution.groups * convolution.patch_size(), convolution.size());
+  const std::int64_t each = runs.are_even() ? std::max<std::int64_t>(runs.length(0), 1) : 1;
+  const std::int64_t step = std::max<std::int64_t>(kValuesInChunk / values_each / each, 1) * each;
+  const Shape shape = with_examples(runs.examples(), convolution.weight);
+  if (runs.rows() == runs.examples() && runs.are_even() && runs.rows() <= step) {
+    return {of_images(0, runs.rows()).view(shape)};
   }
+  const at::Tensor sums =
+      batch.images.new_zeros(shape, runs.are_even() || type == at::kDouble ? type : at::kFloat)
+          .flatten(1);
+  const at::Tensor owners = runs.are_even() ? at::Tensor() : runs.owners_on(sums.device());
+  for (std::int64_t first = 0; first < runs.rows(); first += step) {
+    const std::int64_t count = std::min(step, runs.rows() - first);
+    const at::Tensor gradients = of_images(first, count);
+    if (owners.defined()) {
+      sums.index_add_(0, owners.narrow(0, first, count), gradients.to(sums.scalar_type()));
+    } else {
+      at::Tensor target = sums.narrow(0, first / each, count / each);
+      at::sum_out(target, gradients.unflatten(0, {-1, each}), 1);
+    }
+  }
+  return {sums.view(shape).to(type)};
 }
 
 }  // namespace shoal::clipping

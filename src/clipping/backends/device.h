@@ -21,10 +21,11 @@ class DeviceBackend final : public Backend {
                                                          const at::Tensor& means,
                                                          const at::Tensor& inverse_deviations,
                                                          std::int64_t examples) const override;
-  at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims) const override;
-  void write_gathered_products(const at::Tensor& left, const at::Tensor& view,
-                               std::int64_t row_dims, const at::Tensor& target) const override;
-  void in_chunks(std::int64_t count, std::int64_t values_each, VisitChunk visit) const override;
+  std::pair<at::Tensor, at::Tensor> group_norm_gradients(
+      const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
+      const at::Tensor& inverse_deviations) const override;
+  ExampleGradients convolution_gradients(const ConvolvedBatch& batch,
+                                         at::ScalarType type) const override;
 
  private:
   bool takes_as_it_is(const at::Tensor& operand) const {

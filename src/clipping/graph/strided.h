@@ -9,9 +9,9 @@ namespace shoal::clipping {
 
 using compat::Geometry;
 
-// The `inner` of the layout of `to`, which lies in the same memory as the operation's output
-// `from`. Refuses unless every element that they have in common keeps its owner.
-std::int64_t inner_in_same_memory(const Operation& operation, const Geometry& from,
-                                  const Geometry& to);
+// Each gives the owners of one of the two, which share their memory, from those of the other. That
+// other is the operation's output.
+Owners owners_of_view(const Operation& operation, const Geometry& base, const Geometry& view);
+Owners owners_of_base(const Operation& operation, const Geometry& view, const Geometry& base);
 
 }  // namespace shoal::clipping

@@ -14,24 +14,25 @@ namespace {
 
 // Replayed gradients are kept for every example. Past this many values, that is too much memory.
 constexpr std::int64_t kMostReplayedValues = std::int64_t{1} << 28;
+constexpr std::int64_t kCostlyReplayedValues = std::int64_t{1} << 22;
 
 // A product of a parameter and something without a gradient looks like a shared value, but that
 // something may be the batch itself.
 bool may_multiply_data(Node node) {
   // For each product, its first factor among the node's inputs.
   static const std::unordered_map<std::string, std::size_t> products{
-      {"AddbmmBackward0", 1},  {"AddmmBackward0", 1}, {"AddmvBackward0", 1},
-      {"BaddbmmBackward0", 1}, {"BmmBackward0", 0},   {"ConvolutionBackward0", 0},
-      {"DotBackward0", 0},     {"MmBackward0", 0},    {"MkldnnRnnLayerBackward0", 0},
-      {"MvBackward0", 0}};
+      {"AddbmmBackward0", 1},  {"AddmmBackward0", 1},      {"AddmvBackward0", 1},
+      {"BaddbmmBackward0", 1}, {"BmmBackward0", 0},        {"ConvolutionBackward0", 0},
+      {"DotBackward0", 0},     {"MmBackward0", 0},         {"MkldnnRnnLayerBackward0", 0},
+      {"MvBackward0", 0},      {"SparseAddmmBackward0", 1}};
   const auto product = products.find(node.name());
   return product != products.end() &&
          !(node.input(product->second).node && node.input(product->second + 1).node);
 }
 
-Layouts layouts_of_all_inputs(const Rule& rule, const Operation& operation) {
-  Layouts layouts = rule.layouts(operation);
-  layouts.resize(operation.inputs.size());
+Layouts layouts_of_all_inputs(const Rule& rule, std::span<const Operation> results) {
+  Layouts layouts = rule.joint_layouts ? rule.joint_layouts(results) : rule.layouts(results[0]);
+  layouts.resize(results[0].inputs.size());
   return layouts;
 }
 
@@ -50,14 +51,20 @@ class Tracer {
     if (!is_live(root)) {
       return;
     }
-    assign(root, {Layout::owned, 1});
+    assign(root, {Layout::owned, Owners::even(examples_)});
     for (const Node node : std::views::reverse(nodes)) {
       visit(node);
     }
     if (replayed_values_ * examples_ > kMostReplayedValues) {
-      throw Unsupported(
-          "the weights that are computed from parameters are too large to hold a gradient for each "
-          "example of a physical batch");
+      throw Unsupported(trace_.costly_replay,
+                        "computes weights from parameters that are too large to hold a gradient "
+                        "for each example of a physical batch");
+    }
+    if (replayed_values_ * examples_ < kCostlyReplayedValues) {
+      trace_.costly_replay = {};
+    }
+    if (trace_.sites.empty() && !trace_.guesses.empty()) {
+      throw Unsupported(trace_.guesses[0].node, "is the only way to any parameter");
     }
   }
 
@@ -68,6 +75,7 @@ class Tracer {
     // For each output; empty if no gradient reaches it.
     c10::SmallVector<std::optional<Layout>, 2> layouts;
     bool replayed = false;
+    bool behind_number = false;
   };
 
   std::optional<std::size_t> slot_of(Node node) const {
@@ -100,8 +108,12 @@ class Tracer {
     }
     auto& known = live_.at(edge.node).layouts[edge.output];
     if (known && *known != layout) {
-      throw Unsupported("the result of " + edge.node.name() +
-                        " is used with the examples in two different places");
+      const bool both_owned = known->kind == Layout::owned && layout.kind == Layout::owned;
+      const auto merged = both_owned ? known->owners.merged(layout.owners) : std::nullopt;
+      if (!merged) {
+        throw Unsupported(edge.node, "has a result that is used with the examples in two places");
+      }
+      layout.owners = *merged;
     }
     known = layout;
   }
@@ -122,13 +134,13 @@ class Tracer {
       return;
     }
     if (node.has_gradient_hooks()) {
-      throw Unsupported(node.name() + " has a gradient hook");
+      throw Unsupported(node, "has a gradient hook");
     }
     if (owned && shared) {
-      throw Unsupported(node.name() + " has both per-example and shared results");
+      throw Unsupported(node, "has both per-example and shared results");
     }
     if (shared) {
-      visit_shared(node, known.replayed);
+      visit_shared(node, known);
     } else if (const auto slot = slot_of(node)) {
       throw Unsupported("parameter '" + slots_[*slot].name + "' has a row for each example");
     } else {
@@ -136,14 +148,17 @@ class Tracer {
     }
   }
 
-  void visit_shared(Node node, bool replayed) {
+  void visit_shared(Node node, const Known& known) {
     if (!node.is_builtin() || may_multiply_data(node)) {
-      throw Unsupported(node.name() +
-                        " makes a value that all examples share from what may be data");
+      throw Unsupported(node, "makes a value that all examples share from what may be data");
     }
-    if (const auto slot = slot_of(node); slot && replayed) {
+    const auto slot = slot_of(node);
+    if (slot && known.replayed) {
       trace_.replayed_slots.push_back(*slot);
       replayed_values_ += slots_[*slot].parameter.numel();
+    }
+    if (slot && known.behind_number) {
+      trace_.slots_behind_numbers.push_back(*slot);
     }
     for (std::size_t input = 0, count = node.input_count(); input < count; ++input) {
       const Edge edge = node.input(input);
@@ -151,7 +166,8 @@ class Tracer {
         continue;
       }
       assign(edge, {Layout::shared});
-      live_.at(edge.node).replayed |= replayed;
+      live_.at(edge.node).replayed |= known.replayed;
+      live_.at(edge.node).behind_number |= known.behind_number;
     }
   }
 
@@ -169,37 +185,63 @@ class Tracer {
         trace_.dead_ends.emplace_back(node, input);
       }
     }
+    std::vector<Operation> results;
     for (std::uint32_t output = 0; output < known.layouts.size(); ++output) {
-      if (!known.layouts[output]) {
-        continue;
+      if (known.layouts[output]) {
+        results.push_back({node, examples_, node.output(output).shape(),
+                           known.layouts[output]->owners, inputs, output});
       }
-      Operation operation{node, examples_, node.output(output).shape(),
-                          known.layouts[output]->inner, inputs};
-      if (const auto in_place = compat::saved_in_place(node)) {
-        visit_in_place(node, *in_place, operation);
-      } else {
-        const auto rule = find_rule(operation);
-        const Layouts layouts = layouts_of_all_inputs(*rule, operation);
-        if (output != 0 && has_cut(operation, layouts)) {
-          operation.refuse("has several results");
-        }
-        record({node, std::move(operation), rule}, layouts);
+    }
+    if (const auto in_place = compat::saved_in_place(node)) {
+      visit_in_place(node, *in_place, results[0]);
+      return;
+    }
+    for (const Operation& operation : results) {
+      const auto rule = find_rule(operation);
+      const bool is_joint = static_cast<bool>(rule->joint_layouts);
+      const Layouts layouts = layouts_of_all_inputs(
+          *rule, is_joint ? std::span<const Operation>(results) : std::span(&operation, 1));
+      if (operation.output_number != 0 && has_cut(operation, layouts)) {
+        operation.refuse("has several results");
+      }
+      if (rule->is_guess) {
+        note_guess(results, layouts);
+      }
+      record({node, operation, rule}, layouts);
+      if (is_joint) {
+        return;
       }
     }
   }
 
-  void visit_in_place(Node node, const compat::SavedInPlace& in_place, const Operation& on_base) {
-    if (!in_place.operation) {
-      on_base.refuse("works on a view that strides do not describe");
+  void note_guess(const std::vector<Operation>& results, const Layouts& layouts) {
+    const Operation& first = results[0];
+    Guess guess{first.node};
+    guess.outputs.resize(first.node.output_count());
+    guess.inputs.resize(layouts.size());
+    for (const Operation& result : results) {
+      guess.outputs[result.output_number] = result.axis();
     }
-    const std::int64_t inner = inner_in_same_memory(on_base, in_place.base, in_place.view);
-    Operation on_view{in_place.operation, examples_, Shape(in_place.view.sizes), inner,
-                      on_base.inputs};
+    for (std::size_t input = 0; input < layouts.size(); ++input) {
+      if (first.needs(input)) {
+        guess.inputs[input] =
+            Operation{first.node, examples_, *first.inputs[input], layouts[input].owners}.axis();
+      }
+    }
+    trace_.guesses.push_back(std::move(guess));
+  }
+
+  void visit_in_place(Node node, const compat::SavedInPlace& in_place, const Operation& on_base) {
+    if (!in_place.operation || !in_place.operation.is_builtin()) {
+      on_base.refuse("works in place on a view, with a custom function or without strides");
+    }
+    Operation on_view{in_place.operation, examples_, Shape(in_place.view.sizes),
+                      owners_of_view(on_base, in_place.base, in_place.view), on_base.inputs};
     on_view.inputs[0] = on_view.output;
     const auto rule = find_rule(on_view);
-    Layouts layouts = layouts_of_all_inputs(*rule, on_view);
-    on_view.refuse_if_mixing(layouts.at(0) != Layout{Layout::owned, inner});
-    layouts[0] = {Layout::owned, on_base.inner};
+    Layouts layouts = layouts_of_all_inputs(*rule, {&on_view, 1});
+    on_view.refuse_if_mixing(layouts.at(0) != Layout{Layout::owned, on_view.owners});
+    layouts[0] = {Layout::owned, on_base.owners};
     on_view.inputs[0] = on_base.inputs[0];
     for (std::size_t input = 0; input < on_view.inputs.size(); ++input) {
       if (on_view.needs(input) && layouts.at(input).kind == Layout::shared) {
@@ -225,9 +267,13 @@ class Tracer {
       if (!operation.needs(input)) {
         continue;
       }
-      const Layout layout = layouts[input];
+      const Layout& layout = layouts[input];
       if (layout.kind == Layout::shared && !site.rule->gradients) {
         operation.refuse("has no rule for an input that all examples share");
+      }
+      if (layout.kind == Layout::owned && layout.owners.is_nobody()) {
+        trace_.dead_ends.emplace_back(site.node, input);
+        continue;
       }
       const Edge edge = site.node.input(input);
       assign(edge, layout);
@@ -261,8 +307,14 @@ class Tracer {
         cut.lookup = source;
       }
     }
-    if (!cut.parameter) {
+    if (!cut.parameter && is_one_number(edge)) {
+      live_.at(edge.node).behind_number = true;
+    } else if (!cut.parameter) {
       live_.at(edge.node).replayed = true;
+      if (const auto size = c10::multiply_integers(edge.shape()); size > largest_replayed_) {
+        largest_replayed_ = size;
+        trace_.costly_replay = source.base.node;
+      }
     }
     return cut;
   }
@@ -273,6 +325,7 @@ class Tracer {
   // The nodes that lead to a trainable parameter.
   std::unordered_map<Node, Known, Node::Hash> live_;
   std::int64_t replayed_values_ = 0;
+  std::int64_t largest_replayed_ = 0;
   Trace trace_;
 };
 

@@ -12,14 +12,6 @@
 namespace shoal::clipping {
 namespace {
 
-std::int64_t last_element(const View& view) {
-  std::int64_t last = view.offset;
-  for (std::size_t dim = 0; dim < view.sizes.size(); ++dim) {
-    last += (view.sizes[dim] - 1) * view.strides[dim];
-  }
-  return last;
-}
-
 View sliced(View view, std::int64_t dim, std::int64_t start, std::int64_t step,
             const Shape& shape) {
   view.offset += start * view.strides[dim];
@@ -80,6 +72,21 @@ View View::whole(at::IntArrayRef shape) {
   return {Shape(shape), c10::contiguous_strides(shape)};
 }
 
+std::int64_t View::last() const {
+  std::int64_t last = offset;
+  for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+    last += (sizes[dim] - 1) * strides[dim];
+  }
+  return last;
+}
+
+View View::by(const View& inner) const {
+  View both = *this;
+  both.sizes.append(inner.sizes.begin(), inner.sizes.end());
+  both.strides.append(inner.strides.begin(), inner.strides.end());
+  return both;
+}
+
 std::optional<View> View::reshaped(at::IntArrayRef shape) const {
   const Shape new_sizes(shape);
   const auto new_strides = compat::strides_as_view(sizes, strides, new_sizes);
@@ -97,7 +104,7 @@ View View::transposed(std::int64_t first, std::int64_t second) const {
 }
 
 bool View::may_overlap(const View& other) const {
-  return offset <= last_element(other) && other.offset <= last_element(*this);
+  return offset <= other.last() && other.offset <= last();
 }
 
 at::Tensor View::of(const at::Tensor& base) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/accumulate.h>
+
 #include <optional>
 #include <string>
 #include <unordered_set>
@@ -18,6 +20,11 @@ struct View {
   static View whole(at::IntArrayRef shape);
   bool operator==(const View&) const = default;
 
+  std::int64_t count() const { return c10::multiply_integers(sizes); }
+  // Where the last element lies.
+  std::int64_t last() const;
+  // With the dimensions of `inner` after its own.
+  View by(const View& inner) const;
   std::optional<View> reshaped(at::IntArrayRef shape) const;
   View transposed(std::int64_t first, std::int64_t second) const;
   // False only if the two surely have no element in common.

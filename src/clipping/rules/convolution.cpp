@@ -22,18 +22,20 @@ Terms convolution_gradients(const Operation& operation, const at::Tensor& gradie
   };
   Terms terms(3);
   if (operation.needs(1)) {
-    at::Tensor images = operation.by_example(saved.input.read(), 0);
-    at::Tensor responses = operation.by_example(gradient, 0);
+    const RowSorter sorter = operation.sorter(gradient.device());
+    at::Tensor images = sorter.sorted(saved.input.read());
+    at::Tensor responses = sorter.sorted(gradient);
     // A transposed convolution is the gradient of an ordinary one, with these two exchanged.
     if (saved.transposed) {
       std::swap(images, responses);
     }
-    terms[1] = convolution_term(images, responses,
-                                {.weight = *operation.inputs[1],
-                                 .stride = for_each_dim(saved.stride),
-                                 .padding = for_each_dim(saved.padding),
-                                 .dilation = for_each_dim(saved.dilation),
-                                 .groups = saved.groups});
+    const Convolution convolution{.weight = *operation.inputs[1],
+                                  .stride = for_each_dim(saved.stride),
+                                  .padding = for_each_dim(saved.padding),
+                                  .dilation = for_each_dim(saved.dilation),
+                                  .groups = saved.groups,
+                                  .places = Shape(responses.sizes().slice(2))};
+    terms[1] = convolution_term(images, responses, convolution, sorter.runs());
   }
   if (operation.needs(2)) {
     terms[2] = dense_term(operation.fold_to_channels(gradient));

@@ -59,8 +59,7 @@ void add_elementwise_rules(RuleTable& table) {
 
   // These overwrite elements of their first input with values from anywhere in the second.
   table.add({"FillBackward1", "FillBackward3", "IndexFillBackward0", "IndexFillBackward1",
-             "IndexPutBackward0", "IndexPutImplBackward0", "MaskedFillBackward1",
-             "MaskedScatterBackward0"},
+             "MaskedFillBackward1", "MaskedScatterBackward0"},
             {broadcast_first});
 }
 

@@ -8,6 +8,9 @@ namespace {
 // For an operation that works on the last `count` dimensions of its output.
 Rule on_trailing(std::int64_t count) {
   return {[count](const Operation& operation) {
+    if (operation.owners.is_sole()) {
+      return operation.all_of_sole_owner();
+    }
     const std::int64_t dim = operation.axis().dim;
     operation.refuse_if_mixing(dim >= operation.rank() - count);
     return operation.all_along(dim);

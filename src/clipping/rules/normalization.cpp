@@ -25,11 +25,15 @@ Terms layer_norm_gradients(const Operation& operation, const at::Tensor& gradien
     const at::Tensor input = saved.input.read();
     const at::Tensor mean = saved.mean.read();
     const at::Tensor inverse_deviation = saved.inverse_deviation.read();
-    if (operation.inner * operation.examples == gradient.numel()) {
-      const auto [scales, shifts] = backend.layer_norm_gradients(
-          gradient, input, mean, inverse_deviation, operation.examples);
-      return {nullptr, dense_term(scales.unflatten(1, shape)),
-              dense_term(shifts.unflatten(1, shape))};
+    if (const Axis axis = operation.axis(); axis.dim == 0) {
+      const bool in_one_run = axis.rows.is_even() && axis.rows.period() == operation.output[0];
+      const auto [scales, shifts] =
+          backend.layer_norm_gradients(gradient, input, mean, inverse_deviation,
+                                       in_one_run ? operation.examples : operation.output[0]);
+      const auto term = [&](const at::Tensor& sums) {
+        return dense_term((in_one_run ? sums : operation.sum_by_example(sums)).unflatten(1, shape));
+      };
+      return {nullptr, term(scales), term(shifts)};
     }
     const at::Tensor scaled = (input - mean).mul_(inverse_deviation).mul_(gradient);
     terms[1] = dense_term(operation.fold(scaled, shape));
@@ -56,28 +60,13 @@ Layouts group_norm_layouts(const Operation& operation) {
   return {operation.along(0, 0)};
 }
 
-// Seen as one image with the channels of all, the batch gives LibTorch's own kernel a scale and a
-// shift for each image.
 Terms group_norm_gradients(const Operation& operation, const at::Tensor& gradient,
-                           const Backend& /*backend*/) {
+                           const Backend& backend) {
   const auto saved = compat::saved_group_norm(operation.node);
-  const auto type = wide_type(gradient);
-  const std::int64_t images = operation.output[0];
-  const std::int64_t channels = images * operation.output[1];
-  const auto as_one = [&](const at::Tensor& tensor) {
-    return tensor.to(type).contiguous().view({1, channels, -1});
-  };
-  const auto statistic = [&](const compat::SavedTensor& values) {
-    return values.read().to(type).reshape({1, -1});
-  };
-  const auto [unused, scales, shifts] = at::native_group_norm_backward(
-      as_one(gradient), as_one(saved.input.read()), statistic(saved.mean),
-      statistic(saved.inverse_deviation), at::ones({channels}, gradient.options().dtype(type)), 1,
-      channels, gradient.numel() / channels, images * saved.groups, {false, true, true});
-  const auto term = [&](const at::Tensor& of_images) {
-    return dense_term(operation.by_example(of_images.view({images, -1}), 0).sum(1));
-  };
-  return {nullptr, term(scales), term(shifts)};
+  const auto [scales, shifts] = backend.group_norm_gradients(
+      gradient, saved.input.read(), saved.mean.read(), saved.inverse_deviation.read());
+  return {nullptr, dense_term(operation.sum_by_example(scales)),
+          dense_term(operation.sum_by_example(shifts))};
 }
 
 Layouts batch_norm_layouts(const Operation& operation) {

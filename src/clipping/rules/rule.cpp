@@ -10,6 +10,7 @@ namespace {
 const RuleTable& builtin_rules() {
   static const RuleTable rules = [] {
     RuleTable table;
+    add_bag_rules(table);
     add_convolution_rules(table);
     add_dimension_rules(table);
     add_elementwise_rules(table);
@@ -18,6 +19,7 @@ const RuleTable& builtin_rules() {
     add_leading_dimension_rules(table);
     add_normalization_rules(table);
     add_product_rules(table);
+    add_recurrence_rules(table);
     add_view_rules(table);
     return table;
   }();
@@ -57,6 +59,15 @@ std::shared_ptr<const Rule> find_rule(const Operation& operation) {
   const std::scoped_lock lock(user_rules().mutex);
   if (auto rule = user_rules().table.find(name)) {
     return rule;
+  }
+  static const auto guessing = std::make_shared<const Rule>(guessing_rule());
+  static const auto for_one_example =
+      std::make_shared<const Rule>(Rule{std::mem_fn(&Operation::all_of_sole_owner)});
+  if (!operation.node.is_builtin()) {
+    return guessing;
+  }
+  if (operation.owners.is_sole()) {
+    return for_one_example;
   }
   operation.refuse("has no clipping rule");
 }

@@ -40,8 +40,7 @@ Terms user_gradients(const ClippingRule& rule, const Operation& operation,
     detail::require(rows.defined() && rows.sizes().equals(expected), "row_gradients for input ",
                     input, " of ", operation.node.name(), " must give one gradient of shape ",
                     at::IntArrayRef(*operation.inputs[input]), " for each row");
-    terms[input] = dense_term(
-        operation.by_example(rows.detach(), 0).sum(1, /*keepdim=*/false, wide_type(rows)));
+    terms[input] = dense_term(operation.sum_by_example(rows.detach()));
   }
   return terms;
 }

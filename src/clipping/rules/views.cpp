@@ -11,10 +11,13 @@ namespace shoal::clipping {
 namespace {
 
 Layouts keep_row_major_layout(const Operation& operation) {
-  return {{Layout::owned, operation.inner}};
+  return {{Layout::owned, operation.owners}};
 }
 
 Layouts permuted_layout(const Operation& operation) {
+  if (operation.owners.is_sole()) {
+    return operation.all_of_sole_owner();
+  }
   return {operation.along(
       0, (*dimension_order(operation.node, operation.rank()))[operation.axis().dim])};
 }
@@ -24,10 +27,14 @@ Layouts repeated_layout(const Operation& operation) {
   const Shape& input = *operation.inputs[0];
   const Axis axis = operation.axis();
   const std::int64_t dim = axis.dim - (operation.rank() - std::ssize(input));
-  if (dim < 0 || axis.run % input[dim] == 0) {
+  if (operation.owners.is_sole()) {
+    return {operation.is_parameter(0) ? Layout{Layout::shared} : operation.along(0, axis)};
+  }
+  const bool can_fold_copies = axis.rows.is_even() || axis.dim == 0;
+  if (dim < 0 || input[dim] == 1 || (can_fold_copies && axis.rows.run() % input[dim] == 0)) {
     return {{Layout::shared}};
   }
-  return {operation.along(0, {.dim = dim, .run = axis.run})};
+  return {operation.picked(0, dim, [&](std::int64_t row) { return row % input[dim]; })};
 }
 
 Terms repeated_gradients(const Operation& operation, const at::Tensor& gradient,
@@ -38,7 +45,7 @@ Terms repeated_gradients(const Operation& operation, const at::Tensor& gradient,
 Layouts as_strided_layout(const Operation& operation) {
   const auto saved = compat::saved_as_strided(operation.node);
   const Geometry view{operation.output, saved.strides, saved.offset};
-  return {{Layout::owned, inner_in_same_memory(operation, view, saved.base)}};
+  return {{Layout::owned, owners_of_base(operation, view, saved.base)}};
 }
 
 Layouts unfolded_layout(const Operation& operation) {

@@ -4,18 +4,9 @@
 
 namespace shoal::clipping {
 
-struct Convolution {
-  // [out channels, in channels / groups, *kernel]
-  Shape weight;
-  Shape stride;
-  Shape padding;
-  Shape dilation;
-  std::int64_t groups = 1;
-};
-
-// The gradients of a convolution's weight, from its inputs [B, images, channels, ...] and the
-// gradients of its outputs [B, images, channels, ...]. An example may have several images.
+// The gradients of a convolution's weight, from its inputs and the gradients of its outputs, both
+// [images, channels, ...]. `runs` says which images each example has.
 TermPtr convolution_term(const at::Tensor& images, const at::Tensor& responses,
-                         Convolution convolution);
+                         Convolution convolution, Runs runs);
 
 }  // namespace shoal::clipping

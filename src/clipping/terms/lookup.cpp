@@ -42,6 +42,13 @@ at::Tensor LookupTerm::dense(const Backend& /*backend*/, std::int64_t first, std
                      table_[0]);
 }
 
+SumsOfProducts LookupTerm::inner_products_with(const Backend& backend, const at::Tensor& direction,
+                                               std::int64_t examples) const {
+  const at::Tensor picked = direction.index_select(0, indices_.flatten()).view({examples, 1, -1});
+  return {backend.sums_of_products(rows_.to(picked.scalar_type()).reshape(picked.sizes()), picked),
+          kRowNormError};
+}
+
 void LookupTerm::add_weighted(const Backend& /*backend*/, const at::Tensor& target,
                               const Weights* weights) const {
   const at::Tensor rows = rows_.to(target.scalar_type());
@@ -51,6 +58,16 @@ void LookupTerm::add_weighted(const Backend& /*backend*/, const at::Tensor& targ
 
 void LookupTerm::erase(const at::Tensor& examples) {
   rows_.index_fill_(0, examples, 0);
+}
+
+TermPtr joined(const std::vector<const LookupTerm*>& terms) {
+  Tensors indices;
+  Tensors rows;
+  for (const LookupTerm* term : terms) {
+    indices.push_back(term->indices());
+    rows.push_back(term->rows());
+  }
+  return lookup_term(at::cat(indices, 1), at::cat(rows, 1), terms[0]->shape(), /*padding=*/-1);
 }
 
 TermPtr lookup_term(const at::Tensor& indices, const at::Tensor& rows, const Shape& table,

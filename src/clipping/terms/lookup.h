@@ -14,13 +14,18 @@ class LookupTerm final : public Term {
   at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
                    at::ScalarType type) const override;
   void add_squared_norms(NormTally& tally) override { tally.add_rows(rows_); }
+  SumsOfProducts inner_products_with(const Backend& backend, const at::Tensor& direction,
+                                     std::int64_t examples) const override;
   void add_weighted(const Backend& backend, const at::Tensor& target,
                     const Weights* weights) const override;
   void erase(const at::Tensor& examples) override;
+  void scale(const Backend& backend, const at::Tensor& weights) override {
+    rows_ = backend.scaled(rows_, weights);
+  }
 
   const at::Tensor& indices() const { return indices_; }
   const at::Tensor& rows() const { return rows_; }
-  // With the same rows, rounded or scaled.
+  // With the same rows, rounded.
   void replace_rows(at::Tensor rows) { rows_ = std::move(rows); }
 
  private:
@@ -29,5 +34,8 @@ class LookupTerm final : public Term {
   at::Tensor indices_;
   at::Tensor rows_;
 };
+
+// The sum of terms of one shape.
+TermPtr joined(const std::vector<const LookupTerm*>& terms);
 
 }  // namespace shoal::clipping

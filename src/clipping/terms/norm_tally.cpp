@@ -26,7 +26,11 @@ NormTally::NormTally(const Backend& backend, std::size_t groups, std::int64_t ex
       device_(device) {}
 
 void NormTally::add_rows(const at::Tensor& rows) {
-  squares_.push_back(backend_.squared_row_norms(rows));
+  add_squares(backend_.squared_row_norms(rows));
+}
+
+void NormTally::add_squares(const at::Tensor& squares) {
+  squares_.push_back(squares);
   groups_of_squares_.push_back(group_);
 }
 
@@ -57,10 +61,10 @@ void NormTally::run(const Launch& launch) {
   errors_.insert(errors_.end(), launch.errors.begin(), launch.errors.end());
 }
 
-void NormTally::add_sums(const at::Tensor& sums, double error) {
-  sums_.push_back(sums);
+void NormTally::add_sums(const SumsOfProducts& sums) {
+  sums_.push_back(sums.sums);
   groups_of_sums_.push_back(group_);
-  errors_.push_back(error);
+  errors_.push_back(sums.error);
 }
 
 at::Tensor NormTally::by_group(const at::Tensor& rows,

@@ -20,10 +20,12 @@ class NormTally {
 
   // The squared norms of `rows`, which are the very numbers that go into the sum.
   void add_rows(const at::Tensor& rows);
+  // The same, where those norms are known. [examples] in double.
+  void add_squares(const at::Tensor& squares);
   // The sum of all elementwise products. They can cancel, which the error shows.
   void add_products(const InnerProducts& first, const InnerProducts& second);
-  // The same, from Backend::sums_of_products and the two errors together.
-  void add_sums(const at::Tensor& sums, double error);
+  // The same, where they have been summed.
+  void add_sums(const SumsOfProducts& sums);
 
   // [2, groups, examples] in double: the squared norms, and how far rounding may have moved them.
   at::Tensor totals();

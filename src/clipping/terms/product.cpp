@@ -22,12 +22,12 @@ ProductTerm::ProductTerm(at::Tensor first, at::Tensor second)
   }
 }
 
-at::Tensor ProductTerm::dense(const Backend& /*backend*/, std::int64_t first, std::int64_t count,
+at::Tensor ProductTerm::dense(const Backend& backend, std::int64_t first, std::int64_t count,
                               at::ScalarType type) const {
   const auto part = [&](const at::Tensor& factor) {
     return (count == factor.size(0) ? factor : factor.narrow(0, first, count)).to(type);
   };
-  return at::bmm(light_transpose(part(first_)), part(second_));
+  return backend.products_of_examples(part(first_), part(second_));
 }
 
 TermPtr ProductTerm::settle(const Backend& backend) {
@@ -66,11 +66,27 @@ void ProductTerm::add_squared_norms(NormTally& tally) {
   }
 }
 
+// (a x g) . D = (a D) . g, with D meeting the wider factor.
+SumsOfProducts ProductTerm::inner_products_with(const Backend& backend, const at::Tensor& direction,
+                                                std::int64_t /*examples*/) const {
+  const bool is_first_wider = first_.size(2) >= second_.size(2);
+  const auto type = at::promote_types(wide_type(first_), direction.scalar_type());
+  const at::Tensor wider = (is_first_wider ? first_ : second_).to(type);
+  const at::Tensor narrower = (is_first_wider ? second_ : first_).to(type).contiguous();
+  const at::Tensor met =
+      backend.product(wider.flatten(0, 1), (is_first_wider ? direction : direction.t()).to(type));
+  return {backend.sums_of_products(met.view(narrower.sizes()), narrower),
+          backend.products().error_of(type, wider.size(2))};
+}
+
 void ProductTerm::add_weighted(const Backend& backend, const at::Tensor& target,
                                const Weights* weights) const {
+  // The order of the tokens is of no account, so it is the one that needs no copy.
+  const bool is_time_major = first_.size(1) > 1 && first_.stride(0) < first_.stride(1);
   const auto tokens = [&](const at::Tensor& factor, bool scaled) {
     const bool has_weights = scaled && weights != nullptr;
-    return light_reshape(has_weights ? backend.scaled(factor, weights->values()) : factor,
+    const at::Tensor rows = has_weights ? backend.scaled(factor, weights->values()) : factor;
+    return light_reshape(is_time_major ? rows.transpose(0, 1) : rows,
                          {factor.size(0) * factor.size(1), factor.size(2)});
   };
   backend.add_product(target, tokens(first_, scales_first()), tokens(second_, !scales_first()));
@@ -88,6 +104,16 @@ bool ProductTerm::is_coarse(const Backend& backend) const {
 void ProductTerm::scale(const Backend& backend, const at::Tensor& weights) {
   at::Tensor& factor = scales_first() ? first_ : second_;
   factor = backend.scaled(factor, weights);
+}
+
+TermPtr joined(const std::vector<const ProductTerm*>& terms) {
+  Tensors firsts;
+  Tensors seconds;
+  for (const ProductTerm* term : terms) {
+    firsts.push_back(term->first());
+    seconds.push_back(term->second());
+  }
+  return product_term(at::cat(firsts, 1), at::cat(seconds, 1));
 }
 
 TermPtr product_term(const at::Tensor& first, const at::Tensor& second) {

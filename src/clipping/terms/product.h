@@ -15,8 +15,11 @@ class ProductTerm final : public Term {
   Shape shape() const override { return {first_.size(2), second_.size(2)}; }
   at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
                    at::ScalarType type) const override;
+  TermPtr transposed() const override { return product_term(second_, first_); }
   TermPtr settle(const Backend& backend) override;
   void add_squared_norms(NormTally& tally) override;
+  SumsOfProducts inner_products_with(const Backend& backend, const at::Tensor& direction,
+                                     std::int64_t examples) const override;
   void add_weighted(const Backend& backend, const at::Tensor& target,
                     const Weights* weights) const override;
   void erase(const at::Tensor& examples) override;
@@ -34,5 +37,8 @@ class ProductTerm final : public Term {
   // Of the factor that is not scaled, from a coarse term's first measurement until its second.
   std::optional<InnerProducts> kept_gram_;
 };
+
+// The sum of terms of one shape.
+TermPtr joined(const std::vector<const ProductTerm*>& terms);
 
 }  // namespace shoal::clipping

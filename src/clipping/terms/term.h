@@ -23,11 +23,16 @@ class Term {
   // [count, *shape]: the gradients themselves, computed in `type`. Do not write to it.
   virtual at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
                            at::ScalarType type) const = 0;
+  // For a matrix: the term of its transpose, if that is as cheap. Otherwise null.
+  virtual TermPtr transposed() const { return nullptr; }
   // The same gradients in a form that is cheaper on this back end, perhaps with their dimensions
   // flattened. Or null, and then this term is ready for the calls below.
   virtual TermPtr settle(const Backend& /*backend*/) { return nullptr; }
 
   virtual void add_squared_norms(NormTally& tally) = 0;
+  // Of each gradient with `direction`, which has its shape.
+  virtual SumsOfProducts inner_products_with(const Backend& backend, const at::Tensor& direction,
+                                             std::int64_t examples) const;
   // Adds the sum of weights[i] * gradient i, or without weights that of the gradients.
   virtual void add_weighted(const Backend& backend, const at::Tensor& target,
                             const Weights* weights) const = 0;
@@ -45,12 +50,13 @@ class Term {
 // See dense_term.
 class DenseTerm final : public Term {
  public:
-  explicit DenseTerm(at::Tensor gradients) : gradients_(std::move(gradients)) {}
+  DenseTerm(at::Tensor gradients, at::Tensor squares)
+      : gradients_(std::move(gradients)), squares_(std::move(squares)) {}
 
   Shape shape() const override { return Shape(gradients_.sizes().slice(1)); }
   at::Tensor dense(const Backend& backend, std::int64_t first, std::int64_t count,
                    at::ScalarType type) const override;
-  void add_squared_norms(NormTally& tally) override { tally.add_rows(gradients_); }
+  void add_squared_norms(NormTally& tally) override;
   void add_weighted(const Backend& backend, const at::Tensor& target,
                     const Weights* weights) const override;
   void erase(const at::Tensor& examples) override;
@@ -59,10 +65,11 @@ class DenseTerm final : public Term {
 
  private:
   at::Tensor gradients_;
+  at::Tensor squares_;
 };
 
-// `gradients` is [B, *shape].
-TermPtr dense_term(const at::Tensor& gradients);
+// `gradients` is [B, *shape]. `squares` may have their Backend::squared_row_norms.
+TermPtr dense_term(const at::Tensor& gradients, const at::Tensor& squares = {});
 // Gradient i is first[i]^T @ second[i], of [B, tokens, m] and [B, tokens, n].
 TermPtr product_term(const at::Tensor& first, const at::Tensor& second);
 // Gradient i has rows[i, t] added at row indices[i, t] of a table, unless that row is `padding`.

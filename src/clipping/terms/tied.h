@@ -1,11 +1,11 @@
 #pragma once
 
-#include "src/clipping/terms/lookup.h"
+#include "src/clipping/terms/term.h"
 
 namespace shoal::clipping {
 
-// A lookup and a product with the same table, as in a language model with a tied head. `head` is a
-// ProductTerm or a DenseTerm of the table's shape. Nothing loops over the examples.
-TermPtr tied_term(std::shared_ptr<LookupTerm> lookup, TermPtr head);
+// For a table that is also the weight of a product, as with a tied head: the sum of the two terms,
+// which have one shape. Null unless they are a lookup and a product, both even or both ragged.
+TermPtr tied_term(const TermPtr& lookup, const TermPtr& head);
 
 }  // namespace shoal::clipping

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "src/compat/memory.h"
+#include "src/compat/sparse.h"
 
 namespace shoal::provenance {
 namespace {
@@ -67,6 +68,9 @@ struct Pattern::View {
 
 Tags Pattern::read(const at::Tensor& tensor, Join& join) const {
   const auto all = [&] { return Tags({std::ssize(tags_)}, tags_).joined(join); };
+  if (compat::is_sparse(tensor) && std::ssize(tags_) == tensor.size(0)) {
+    return Tags({tensor.size(0)}, tags_).leading_in(tensor.dim());
+  }
   if (tags_.size() == 1 || !compat::is_plainly_strided(tensor)) {
     return Tags(all()).with_rank(tensor.dim());
   }
@@ -99,6 +103,10 @@ Tags Pattern::read(const at::Tensor& tensor, Join& join) const {
 }
 
 void Pattern::write(const at::Tensor& tensor, const Tags& tags, Join& join) {
+  if (compat::is_sparse(tensor)) {
+    tags_ = tags.with_rank(tensor.dim()).reduced_from(1, join).values();
+    return;
+  }
   if (!compat::is_plainly_strided(tensor)) {
     tags_ = {tags.joined(join)};
     return;

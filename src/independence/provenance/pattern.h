@@ -9,7 +9,7 @@ namespace shoal::provenance {
 // The tags of one piece of memory: byte b has tags[(b / block) % tags.size()]. All views of the
 // memory share them, so no view needs a rule, and a write through one shows in the others.
 //
-// A tensor that is not plainly strided, such as a sparse one, has one tag for all its values.
+// A sparse tensor has one tag for each row, and any other that is not plainly strided one for all.
 class Pattern {
  public:
   Tags read(const at::Tensor& view, Join& join) const;

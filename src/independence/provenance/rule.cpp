@@ -61,11 +61,26 @@ const Rule* find_rule(const compat::Operator& op) {
     add_elementwise_rules(table);
     add_indexing_rules(table);
     add_layer_rules(table);
+    add_recurrent_rules(table);
+    add_sorting_rules(table);
     return table;
   }();
   static const Rule pointwise{elementwise};
   const Rule* named = rules.find(op.name);
   return named == nullptr && op.pointwise ? &pointwise : named;
+}
+
+const Rule* find_sparse_rule(const compat::Operator& op) {
+  static const RuleTable rules = [] {
+    RuleTable table;
+    add_sparse_rules(table);
+    return table;
+  }();
+  if (const Rule* own = rules.find(op.name)) {
+    return own;
+  }
+  const Rule* usual = find_rule(op);
+  return usual != nullptr && usual->takes_sparse ? usual : nullptr;
 }
 
 }  // namespace shoal::provenance

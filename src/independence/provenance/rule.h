@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "src/compat/interception.h"
+#include "src/independence/provenance/sorted_rows.h"
 #include "src/independence/provenance/tags.h"
 
 namespace shoal::provenance {
@@ -24,6 +25,9 @@ struct Input {
   Tags tags;
 };
 
+// How an operator treats rows that were sorted.
+enum class Order { row_by_row, reads_by_index, writes_by_index, is_heeded };
+
 // One result of an operator that has run, and all that went into it.
 struct Operands {
   const compat::Operator& op;
@@ -33,9 +37,11 @@ struct Operands {
   const at::Tensor& output;
   // Among the operator's results.
   std::size_t output_number;
+  std::span<const c10::IValue> results;
   Join& join;
   // The dataset's size.
   std::int64_t records;
+  Sorting& sorting;
 
   // None if there is no such argument.
   const c10::IValue& argument(std::string_view name) const;
@@ -60,6 +66,9 @@ struct Rule {
   bool overwrites_self = false;
   // Other overloads of this name call other operators, which are followed instead.
   bool only_if_primitive = false;
+  Order order = Order::row_by_row;
+  // `tags` holds for sparse tensors too.
+  bool takes_sparse = false;
 };
 
 // Rules by the names of their operators. An in-place form has the rule of the plain one.
@@ -74,18 +83,27 @@ class RuleTable {
 
 // Null if there is none.
 const Rule* find_rule(const compat::Operator& op);
+// For a call with a sparse tensor.
+const Rule* find_sparse_rule(const compat::Operator& op);
 
 // Each output element depends on the inputs' elements that broadcast to it.
 Tags elementwise(const Operands& operands);
+// bias + left @ right, alone or batched. `right` may be a vector.
+Tags multiplied(const Operands& operands);
+// The tags of each index of `dim`, as a vector.
+Tags per_index(const Tags& tags, std::int64_t dim, Join& join);
 
 inline std::int64_t wrapped(std::int64_t dim, std::int64_t rank) {
   return dim < 0 ? dim + rank : dim;
 }
 
-// One for each rules_*.cpp.
+// One for each file of rules.
 void add_dimension_rules(RuleTable& table);
 void add_elementwise_rules(RuleTable& table);
 void add_indexing_rules(RuleTable& table);
 void add_layer_rules(RuleTable& table);
+void add_recurrent_rules(RuleTable& table);
+void add_sorting_rules(RuleTable& table);
+void add_sparse_rules(RuleTable& table);
 
 }  // namespace shoal::provenance

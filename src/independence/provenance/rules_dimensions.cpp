@@ -140,7 +140,7 @@ void add_dimension_rules(RuleTable& table) {
       "all", "amax", "amin", "aminmax", "any", "argmax", "argmin", "count_nonzero", "kthvalue",
       "linalg_vector_norm", "logsumexp", "mean", "median", "mode", "nanmedian",
       "nansum", "norm", "prod", "std", "std_mean", "sum", "var", "var_mean",
-      "cummax", "cummin", "cumprod", "cumsum", "logcumsumexp", "flip", "roll", "sort", "topk",
+      "cummax", "cummin", "cumprod", "cumsum", "logcumsumexp", "flip", "roll", "topk",
       "glu", "_softmax", "_log_softmax", "_safe_softmax", "_fft_c2c", "_fft_c2r", "_fft_r2c",
       "linalg_cross", "rot90",
       "_softmax_backward_data", "_log_softmax_backward_data", "slice_backward", "glu_backward"},
@@ -148,8 +148,8 @@ void add_dimension_rules(RuleTable& table) {
   // clang-format on
   // Of two tensors, they are maximum and minimum.
   table.add({"max", "min"}, {.tags = along_named_dims, .only_if_primitive = true});
-  table.add({"cat"}, {concatenated});
-  table.add({"stack"}, {stacked});
+  table.add({"cat"}, {.tags = concatenated, .takes_sparse = true});
+  table.add({"stack"}, {.tags = stacked, .takes_sparse = true});
   table.add({"diag_embed"}, {put_on_diagonal});
   table.add({"repeat"}, {repeated});
   table.add({"constant_pad_nd"}, {padded});

@@ -207,13 +207,22 @@ Tags bagged(const Operands& operands) {
   const std::int64_t* const starts = dense.const_data_ptr<std::int64_t>();
   const std::int64_t bags = operands.output.size(0);
   const std::int64_t count = indices.tensor.numel();
-  Tags::Values values(bags, join(operands.first().tags.joined(join), offsets.tags.joined(join)));
+  Tags::Values values(bags);
+  // Offsets add up earlier examples' lengths. That is of no account if bag i is all of example i.
+  bool bags_are_examples = count > 0 && (offsets.tensor.numel() == bags || starts[bags] == count);
   for (std::int64_t bag = 0; bag < bags; ++bag) {
     const std::int64_t end = bag + 1 < bags ? starts[bag + 1] : count;
     TORCH_CHECK(0 <= starts[bag] && starts[bag] <= end && end <= count);
     for (std::int64_t entry = starts[bag]; entry < end; ++entry) {
       values[bag] = join(values[bag], entries.values()[entry]);
+      bags_are_examples = bags_are_examples && entries.values()[entry] == Tag(Tag::record, bag);
     }
+  }
+  const Tag table = operands.first().tags.joined(join);
+  const Tag of_offsets = bags_are_examples ? Tag() : offsets.tags.joined(join);
+  for (std::int64_t bag = 0; bag < bags; ++bag) {
+    values[bag] =
+        join(bags_are_examples ? Tag(Tag::record, bag) : join(values[bag], of_offsets), table);
   }
   return {Shape{bags, 1}, std::move(values)};
 }
@@ -274,6 +283,15 @@ Tags scattered(const Operands& operands) {
                    written, operands.join);
 }
 
+Tags counted(const Operands& operands) {
+  return joined_at(Tags().expanded(operands.output.sizes()),
+                   operands.first().tensor.to(at::kCPU, at::kLong),
+                   operands.inputs.size() == 1
+                       ? operands.first().tags
+                       : joined(operands.first().tags, operands.inputs[1].tags, operands.join),
+                   operands.join);
+}
+
 Tags selected_by(const Tags& tags, const at::Tensor& mask) {
   return tags_at(tags, places_in(tags.sizes()).masked_select(mask.to(at::kCPU, at::kBool)));
 }
@@ -319,14 +337,17 @@ Tags repeated_indices(const Operands& operands) {
 }  // namespace
 
 void add_indexing_rules(RuleTable& table) {
-  table.add({"index", "_unsafe_index", "index_select"}, {indexed});
+  table.add({"index", "_unsafe_index", "index_select"},
+            {.tags = indexed, .order = Order::reads_by_index, .takes_sparse = true});
   table.add({"embedding"}, {embedded});
   table.add({"_embedding_bag", "_embedding_bag_forward_only"}, {bagged});
   table.add({"index_put", "_index_put_impl", "_unsafe_index_put", "index_add", "index_copy",
              "index_fill", "index_reduce"},
-            {written_by_index});
-  table.add({"gather"}, {gathered});
-  table.add({"scatter", "scatter_add", "scatter_reduce"}, {scattered});
+            {.tags = written_by_index, .order = Order::writes_by_index});
+  table.add({"gather"}, {.tags = gathered, .order = Order::reads_by_index});
+  table.add({"scatter", "scatter_add", "scatter_reduce"},
+            {.tags = scattered, .order = Order::writes_by_index});
+  table.add({"bincount"}, {counted});
   table.add({"nonzero"}, {nonzero_rows});
   table.add({"masked_select"}, {mask_selected});
   table.add({"masked_scatter"}, {mask_scattered});

@@ -99,19 +99,6 @@ Tags batch_normalized(const Operands& operands) {
   return is_statistic ? tags.leading_in(2).squeezed({0}) : tags;
 }
 
-// bias + left @ right, alone or batched. `right` may be a vector.
-Tags multiplied(const Operands& operands) {
-  const std::size_t count = operands.inputs.size();
-  const Tags& left = operands.inputs[count - 2].tags;
-  const Tags& right = operands.inputs[count - 1].tags;
-  const std::int64_t inner = left.rank() - 1;
-  Tags tags = left.reduced({inner}, operands.join);
-  tags = right.rank() == 1
-             ? joined(tags.squeezed({inner}), right.joined(operands.join), operands.join)
-             : joined(tags, right.reduced({inner - 1}, operands.join), operands.join);
-  return count == 3 ? joined(tags, operands.first().tags, operands.join) : tags;
-}
-
 // Every row of the first input meets every row of the second.
 Tags distances(const Operands& operands) {
   const Tags& rows = operands.first().tags;
@@ -143,28 +130,6 @@ Tags one_hot(const Operands& operands) {
   return operands.first().tags.leading_in(operands.output.dim());
 }
 
-// The tags of each index of `dim`, as a vector.
-Tags per_index(const Tags& tags, std::int64_t dim, Join& join) {
-  Shape others(tags.rank());
-  std::iota(others.begin(), others.end(), 0);
-  others.erase(others.begin() + dim);
-  return tags.reduced(others, join).squeezed(others);
-}
-
-// A whole recurrent network on padded sequences. Its states are [layers, batch, width].
-Tags recurrent(const Operands& operands) {
-  const std::int64_t batch_dim = operands.argument("batch_first").toBool() ? 0 : 1;
-  Tags tags = Tags().with_rank(1);
-  for (const Input& input : operands.inputs) {
-    tags = joined(tags,
-                  input.name == "params" || input.tags.rank() != 3
-                      ? input.tags.joined(operands.join)
-                      : per_index(input.tags, input.name == "input" ? batch_dim : 1, operands.join),
-                  operands.join);
-  }
-  return (operands.output_number == 0 && batch_dim == 0 ? tags : tags.unsqueezed(0)).leading_in(3);
-}
-
 // The scores are [time, batch, classes]. The targets are [batch, length], or end to end.
 Tags connectionist_loss(const Operands& operands) {
   TORCH_CHECK(operands.output.dim() == 1 && operands.first().tags.rank() == 3);
@@ -185,6 +150,25 @@ Tags connectionist_loss(const Operands& operands) {
 
 }  // namespace
 
+Tags multiplied(const Operands& operands) {
+  const std::size_t count = operands.inputs.size();
+  const Tags& left = operands.inputs[count - 2].tags;
+  const Tags& right = operands.inputs[count - 1].tags;
+  const std::int64_t inner = left.rank() - 1;
+  Tags tags = left.reduced({inner}, operands.join);
+  tags = right.rank() == 1
+             ? joined(tags.squeezed({inner}), right.joined(operands.join), operands.join)
+             : joined(tags, right.reduced({inner - 1}, operands.join), operands.join);
+  return count == 3 ? joined(tags, operands.first().tags, operands.join) : tags;
+}
+
+Tags per_index(const Tags& tags, std::int64_t dim, Join& join) {
+  Shape others(tags.rank());
+  std::iota(others.begin(), others.end(), 0);
+  others.erase(others.begin() + dim);
+  return tags.reduced(others, join).squeezed(others);
+}
+
 void add_layer_rules(RuleTable& table) {
   table.add({"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "_int_mm", "_addmm_activation"},
             {multiplied});
@@ -192,8 +176,6 @@ void add_layer_rules(RuleTable& table) {
   table.add({"linalg_solve_triangular"}, solving_for("B"));
   table.add({"cholesky_solve"}, solving_for("self"));
   table.add({"one_hot"}, {one_hot});
-  table.add({"lstm", "gru", "rnn_tanh", "rnn_relu"}, {recurrent});
-  table.add({"_cudnn_rnn"}, {recurrent});
   table.add({"ctc_loss", "_cudnn_ctc_loss"}, {connectionist_loss});
   table.add({"native_layer_norm", "native_layer_norm_backward", "_fused_rms_norm"},
             {layer_normalized});

@@ -4,7 +4,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "src/compat/interception.h"
 #include "src/compat/memory.h"
+#include "src/compat/sparse.h"
 
 namespace shoal::provenance {
 namespace {
@@ -69,6 +71,13 @@ void forget_freed_memory() {
 }
 
 bool holds_data(const at::Tensor& tensor) {
+  if (tensor.defined() && compat::is_sparse(tensor)) {
+    const compat::NoInterception unseen;
+    const auto [values, places, starts] = compat::parts_of(tensor);
+    if (holds_data(values) || holds_data(places) || holds_data(starts)) {
+      return true;
+    }
+  }
   const auto shadow = tensor.defined() ? find_shadow(tensor) : nullptr;
   return shadow && std::ranges::any_of(shadow->pattern.tags(), &Tag::is_private);
 }

@@ -19,6 +19,10 @@ class Tag {
     table_rows,
     // The example at this position in the batch.
     record,
+    // The same, in a row that was sorted among those of other examples.
+    sorted,
+    // The same, but the value depends on where that row was put, which is mixing.
+    placed,
     // For the rest, the number is that of the cause.
     mixed,
     other_records,
@@ -28,16 +32,17 @@ class Tag {
 
   constexpr Tag() = default;
   constexpr Tag(Kind kind, std::int64_t number)
-      : code_(static_cast<std::int32_t>(kind * kMostNumbers + number)) {}
+      : code_(static_cast<std::uint32_t>(kind * kMostNumbers + number)) {}
 
   constexpr Kind kind() const { return static_cast<Kind>(code_ / kMostNumbers); }
   constexpr std::int64_t number() const { return code_ % kMostNumbers; }
   constexpr bool is_public() const { return code_ == 0; }
   constexpr bool is_private() const { return kind() >= record; }
+  constexpr bool is_of_one_example() const { return is_private() && kind() < mixed; }
   constexpr bool operator==(const Tag&) const = default;
 
  private:
-  std::int32_t code_ = 0;
+  std::uint32_t code_ = 0;
 };
 
 // The tag of a value that was computed from two others, by one operator.
@@ -47,14 +52,18 @@ class Join {
   explicit Join(std::function<std::int64_t()> cause) : new_cause_(std::move(cause)) {}
 
   Tag operator()(Tag first, Tag second) {
+    if (first.is_of_one_example() && second.is_of_one_example() &&
+        first.number() != second.number()) {
+      return caused(Tag::mixed);
+    }
     if (first.kind() != second.kind()) {
       return first.kind() > second.kind() ? first : second;
     }
     if (first == second) {
       return first;
     }
-    if (first.kind() == Tag::record || first.kind() == Tag::table_row) {
-      return first.kind() == Tag::record ? caused(Tag::mixed) : Tag(Tag::table_rows, 0);
+    if (first.kind() == Tag::table_row) {
+      return {Tag::table_rows, 0};
     }
     // The first cause is the one to name.
     return first.number() < second.number() ? first : second;

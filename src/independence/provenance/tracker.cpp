@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "src/compat/memory.h"
+#include "src/compat/sparse.h"
 #include "src/compat/tensors.h"
 #include "src/independence/provenance/visit.h"
 
@@ -36,7 +37,37 @@ Join Tracker::join_for(std::function<std::string()> what) {
   });
 }
 
+// A sparse tensor shares the memory of its parts, which may have been written since it was made.
 Tags Tracker::read(const at::Tensor& tensor, Join& join) const {
+  Tags tags = read_memory(tensor, join);
+  if (!compat::is_sparse(tensor)) {
+    return tags;
+  }
+  const compat::NoInterception unseen;
+  const compat::SparseParts parts = compat::parts_of(tensor);
+  const auto of_part = [&](const at::Tensor& part) {
+    return part.defined() && find_shadow(part) ? read_memory(part, join) : Tags().with_rank(2);
+  };
+  const Tags values = of_part(parts.values);
+  const Tags places = of_part(parts.places);
+  tags = joined(tags, of_part(parts.starts).joined(join), join);
+  if (!compat::is_sparse_matrix(tensor) || parts.values.numel() == 0) {
+    return joined(tags, join(values.joined(join), places.joined(join)), join);
+  }
+  const Tags entries = joined(values, places, join).with_rank(2).reduced({0}, join);
+  if (entries.is_uniform() && entries.values()[0].is_public()) {
+    return tags;
+  }
+  tags = tags.expanded({tensor.size(0), 1});
+  std::size_t entry = 0;
+  for (const std::int64_t row : compat::entries_of(tensor).rows) {
+    tags.values()[row] =
+        join(tags.values()[row], entries.values()[entries.is_uniform() ? 0 : entry++]);
+  }
+  return tags;
+}
+
+Tags Tracker::read_memory(const at::Tensor& tensor, Join& join) const {
   const auto shadow = find_shadow(tensor);
   if (!shadow) {
     return tags_without_shadow(tensor);
@@ -100,6 +131,17 @@ Tags Tracker::tags_of(const at::Tensor& tensor) {
   return find_shadow(tensor) ? read(tensor, join) : Tags().with_rank(tensor.dim());
 }
 
+std::optional<std::string> Tracker::first_stranger(const Tags& found, const Tags& expected) {
+  Join join = join_for([] { return "a row that is given to another example"; });
+  const Tags both = joined(found, expected, join);
+  for (const Tag tag : both.values()) {
+    if (tag.kind() >= Tag::placed) {
+      return tag.kind() == Tag::placed ? sort_place_ : causes_[tag.number()];
+    }
+  }
+  return std::nullopt;
+}
+
 void Tracker::note_exit(const std::string& exit) {
   if (findings_.exits.insert(exit).second && last_coin_) {
     findings_.coins[exit] = *last_coin_;
@@ -127,6 +169,9 @@ Findings Tracker::judge(const at::Tensor& losses) {
       if (const auto coin = coins_[tag.number()]) {
         findings.coins[findings.mixing] = *coin;
       }
+    } else if ((tag.kind() == Tag::sorted || tag.kind() == Tag::placed) &&
+               findings.mixing.empty()) {
+      findings.mixing = sort_place_;
     } else if (tag.kind() == Tag::record && tag.number() != options_.client.value_or(position) &&
                findings.mixing.empty()) {
       findings.mixing = "returning a loss in another example's place";

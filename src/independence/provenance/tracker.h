@@ -75,6 +75,10 @@ class Tracker final : public compat::Interceptor {
   // Says whose values these are. No one else may have `tensor`'s memory.
   void own(const at::Tensor& tensor, const Tags& tags);
   Tags tags_of(const at::Tensor& tensor);
+  // Where `found` first has a value that is not that of the example in `expected`.
+  std::optional<std::string> first_stranger(const Tags& found, const Tags& expected);
+  // Those since the last call of this. It is for after judge().
+  std::set<std::string> take_exits() { return std::exchange(findings_.exits, {}); }
   // For data that leaves torch where no operator shows it.
   void note_values_left(const std::string& where);
   void note_sizes(std::vector<std::int64_t> sizes) { findings_.sizes = std::move(sizes); }
@@ -91,6 +95,7 @@ class Tracker final : public compat::Interceptor {
   // `what` names the operator, if it turns out to be a cause.
   Join join_for(std::function<std::string()> what);
   Tags read(const at::Tensor& tensor, Join& join) const;
+  Tags read_memory(const at::Tensor& tensor, Join& join) const;
   void write(const at::Tensor& tensor, const Tags& tags, Join& join) const;
   Tags tags_without_shadow(const at::Tensor& tensor) const;
   // Whether a tag in this shadow still means what it meant when it was written.
@@ -106,6 +111,11 @@ class Tracker final : public compat::Interceptor {
   std::vector<std::optional<double>> coins_;
   Findings findings_;
   std::optional<double> last_coin_;
+  Sorting sorting_;
+  // The cause to name if the order of the latest sort has a say.
+  std::string sort_place_;
+  // Where to note it, if anyone asks.
+  std::optional<std::string>* line_of_next_operator_ = nullptr;
   // Of composite operators in progress.
   int depth_ = 0;
 };

@@ -6,29 +6,10 @@
 #include <algorithm>
 
 #include "src/compat/memory.h"
+#include "src/compat/sparse.h"
 
 namespace shoal::provenance {
 namespace {
-
-template <typename Use>
-void for_each_tensor(const c10::IValue& value, const Use& use) {
-  if (value.isTensor() && value.toTensor().defined()) {
-    use(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    for (const c10::IValue& entry : value.toListRef()) {
-      for_each_tensor(entry, use);
-    }
-  }
-}
-
-template <typename Holds>
-bool any_tensor(std::span<const c10::IValue> values, const Holds& holds) {
-  bool found = false;
-  for (const c10::IValue& value : values) {
-    for_each_tensor(value, [&](const at::Tensor& tensor) { found = found || holds(tensor); });
-  }
-  return found;
-}
 
 bool is_one_of(const std::string& name, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, name) != names.end();
@@ -57,6 +38,9 @@ Tracker::Visit::Visit(Tracker& tracker, compat::OperatorCall& call)
       })) {}
 
 void Tracker::Visit::run() {
+  if (auto* const line = std::exchange(tracker_.line_of_next_operator_, nullptr)) {
+    *line = tracker_.options_.current_line();
+  }
   const auto arguments = call_.arguments();
   const bool is_make_believe = any_tensor(arguments, compat::has_no_values) &&
                                !any_tensor(arguments, std::not_fn(compat::has_no_values));
@@ -105,41 +89,6 @@ void Tracker::Visit::note_running_statistics() {
   }
 }
 
-// Views share their memory's tags. But to keep the first few of rows that were picked by value, as
-// an expert's capacity does, is to let those rows decide over the others.
-void Tracker::Visit::run_view() {
-  const auto arguments = call_.arguments();
-  const at::Tensor source = op_.name == "slice" ? arguments[0].toTensor() : at::Tensor();
-  const auto shadow = source.defined() ? find_shadow(source) : nullptr;
-  call_.run_as_one();
-  // torch.tensor() fills an empty tensor itself, and then announces it so.
-  if (const auto fresh =
-          op_.name == "lift_fresh" ? find_shadow(call_.results()[0].toTensor()) : nullptr) {
-    fresh->unwritten = false;
-  }
-  if (!shadow || !shadow->ragged || shadow->call != tracker_.call_) {
-    return;
-  }
-  const at::Tensor& slice = call_.results()[0].toTensor();
-  const Tags before = tracker_.read(source, join_);
-  for (std::int64_t dim = 0; dim < source.dim(); ++dim) {
-    if (before.varies_along(dim) && slice.size(dim) != source.size(dim) &&
-        tracker_.findings_.mixing.empty() && tracker_.read(slice, join_).has_several_records()) {
-      tracker_.findings_.mixing = tracker_.place_of("a slice of rows that were picked by value");
-    }
-  }
-}
-
-// Tags stay with a storage. One without any may have been filled from outside, as by unpickling.
-void Tracker::Visit::run_set_storage() {
-  call_.run_as_one();
-  const compat::NoInterception unseen;
-  if (const at::Tensor& tensor = call_.results()[0].toTensor(); !find_shadow(tensor)) {
-    tracker_.write(tensor, Tags(), join_);
-    find_shadow(tensor)->unwritten = true;
-  }
-}
-
 void Tracker::Visit::run_by_rule() {
   const auto arguments = call_.arguments();
   arguments_.assign(arguments.begin(), arguments.end());
@@ -152,7 +101,11 @@ void Tracker::Visit::run_by_rule() {
       }
     }
   }
-  call_.run_as_one();
+  if (!may_be_python_code()) {
+    call_.run_as_one();
+  } else if (run_as_python_code()) {
+    return;
+  }
 
   const compat::NoInterception unseen;
   const c10::NoGradGuard no_grad;
@@ -185,6 +138,35 @@ void Tracker::Visit::run_by_rule() {
       (is_empty ? shadow->unwritten : shadow->ragged) = true;
     }
   }
+}
+
+bool Tracker::Visit::may_be_python_code() const {
+  return op_.name.find("::") != std::string::npos && reads_data() &&
+         std::ranges::none_of(op_.arguments, &compat::Operator::Argument::written);
+}
+
+// A library's operator that is written in Python is followed like any other Python code. Returns
+// whether that has accounted for all its results. If not, it counts as any operator without a rule.
+bool Tracker::Visit::run_as_python_code() {
+  const Findings earlier = tracker_.findings_;
+  tracker_.findings_.exits.clear();
+  const std::string line = tracker_.options_.current_line();
+  std::optional<std::string> inner_line;
+  auto* const outer = std::exchange(tracker_.line_of_next_operator_, &inner_line);
+  {
+    const auto leave = c10::make_scope_exit([&] { tracker_.line_of_next_operator_ = outer; });
+    call_.run();
+  }
+  const auto is_unseen = [&](const at::Tensor& result) {
+    const auto shadow = find_shadow(result);
+    return !shadow || shadow->unwritten || !holds_data(result);
+  };
+  const bool is_followed = inner_line.value_or(line) != line && tracker_.findings_.exits.empty() &&
+                           !any_tensor(call_.results(), is_unseen) &&
+                           std::ranges::all_of(call_.results(), &c10::IValue::isTensor);
+  tracker_.findings_.exits = earlier.exits;
+  tracker_.findings_.values_left = earlier.values_left;
+  return is_followed;
 }
 
 void Tracker::Visit::read_inputs() {
@@ -266,11 +248,25 @@ std::vector<at::Tensor> Tracker::Visit::changed_tensors() const {
 }
 
 Tags Tracker::Visit::tags_of_output(const at::Tensor& output, std::size_t number) {
-  const Operands operands{
-      op_, arguments_, inputs_, output, number, join_, tracker_.options_.records};
-  const bool all_strided = compat::is_plainly_strided(output) &&
-                           std::ranges::all_of(inputs_, compat::is_plainly_strided, &Input::tensor);
-  if (rule_ == nullptr || !all_strided) {
+  const Operands operands{op_,
+                          arguments_,
+                          inputs_,
+                          output,
+                          number,
+                          call_.results(),
+                          join_,
+                          tracker_.options_.records,
+                          tracker_.sorting_};
+  const auto are_all = [&](const auto& is_so) {
+    return is_so(output) && std::ranges::all_of(inputs_, is_so, &Input::tensor);
+  };
+  const auto has_tags_by_row = [](const at::Tensor& tensor) {
+    return compat::is_plainly_strided(tensor) || compat::is_sparse(tensor);
+  };
+  const Rule* rule = are_all(compat::is_plainly_strided) ? rule_
+                     : are_all(has_tags_by_row)          ? find_sparse_rule(op_)
+                                                         : nullptr;
+  if (rule == nullptr) {
     return operands.everything();
   }
   if (output.numel() == 0) {
@@ -282,7 +278,7 @@ Tags Tracker::Visit::tags_of_output(const at::Tensor& output, std::size_t number
         data == inputs_.end() ? 0 : data->tensor.numel() / tracker_.options_.examples;
   }
   try {
-    if (Tags tags = rule_->tags(operands); tags.broadcasts_to(output.sizes())) {
+    if (Tags tags = with_order_heeded(*rule, operands); tags.broadcasts_to(output.sizes())) {
       return tags;
     }
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the rule does not fit this call.
@@ -322,7 +318,12 @@ bool Tracker::Visit::picks_by_value() const {
 }
 
 void Tracker::Visit::note_what_leaves() {
-  if (picks_by_value() || op_.name == "repeat_interleave" ||
+  if (op_.name == "sort" && inputs_[0].tags.has_several_records() && inputs_[0].tensor.dim() == 1) {
+    tracker_.sort_place_ = tracker_.place_of("the order of sort");
+    tracker_.note_exit(tracker_.sort_place_);
+  }
+  if (picks_by_value() ||
+      is_one_of(op_.name, {"repeat_interleave", "bincount", "_pack_padded_sequence"}) ||
       op_.name.find("unique") != std::string::npos) {
     tracker_.note_exit(tracker_.place_of("the size of " + op_.name));
   }

@@ -78,6 +78,7 @@ class Collator:
         self._is_grouped = is_grouped
         # The places in a batch of tensors whose first dimension has been seen to be no batch's.
         self._without_rows: set[int] = set()
+        self.last_positions: list[int] = []
 
     def _rows_of(self, samples: list[Any]) -> tuple[list[Any], list[int]]:
         """Also gives, for each row, the position of its record."""
@@ -124,6 +125,7 @@ class Collator:
 
     def _with_rows_owned(self, batch: Any, positions: list[int]) -> Any:
         """A tensor that was made from lists or sizes is taken to have the batch's rows."""
+        self.last_positions = positions
         place = 0
 
         def owned(leaf: Any) -> Any:

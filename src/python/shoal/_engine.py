@@ -21,6 +21,7 @@ from shoal._loading import Source, on_fetched_batches
 from shoal._model import Model, ModelView
 from shoal._optimizer import OptimizerView
 from shoal._outside_updates import OptimizerWatch
+from shoal._plain_torch import PlainTorch
 from shoal._privacy import Key, Plan, Report
 from shoal._signals import HeldSignals
 from shoal._steps import Steps
@@ -85,7 +86,6 @@ class Engine:
         self._optimizer = None if optimizer is None else OptimizerView(optimizer)
         self._busy = threading.Lock()
         self._redraws = 0
-        self._grouping: object = None
         self._stop_requested = False
         # Where the run began or resumed, until a loop has found nothing left to do there.
         self._began_at: int | None = 0
@@ -121,7 +121,7 @@ class Engine:
         same, or waits until the update is whole. A step past the plan's end raises PrivacyError.
         """
         with HeldSignals() as signals, self._exclusive("step"), self._native.begin_step() as step:
-            with self._call_notes() as notes:
+            with self._call_notes() as notes, PlainTorch():
                 step.answer_all(notes.watched(loss_fn))
             signals.hold()
             return step.release()
@@ -144,11 +144,10 @@ class Engine:
         """
         if dataset is not None:
             source = self._source(dataset, collate_fn, 0, {})
-            self._cut_batches_for(source)
             loss_fn = on_fetched_batches(loss_fn, source)
         elif collate_fn is not None:
             raise ValueError("collate_fn needs a dataset")
-        with self._exclusive("check"), self._call_notes() as notes:
+        with self._exclusive("check"), self._call_notes() as notes, PlainTorch():
             return self._native.check(notes.watched(loss_fn))
 
     def steps(
@@ -341,14 +340,6 @@ class Engine:
             loader_options = with_secret_draws(loader_options)
         size = self._plan.sampling.dataset_size
         return Source(dataset, size, collate_fn, num_workers, loader_options)
-
-    def _cut_batches_for(self, source: Source) -> None:
-        """People with equally many rows make a regular batch, which the graph method can clip."""
-        if source.row_counts is not self._grouping:
-            with self._exclusive("steps"):
-                self._native.set_record_kinds(source.row_counts or [])
-            self._grouping = source.row_counts
-            self._redraws += 1
 
     def _follow_native_plan(self) -> None:
         if self._native.plan != self._plan:

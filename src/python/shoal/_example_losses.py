@@ -29,12 +29,12 @@ class ExampleLosses(TorchFunctionMode):
 
     With each such number it keeps a *spread*: one value for each row, whose mean is that number.
     Where the number divides by a count, as of labels, each row is divided by its own count instead.
-    `rows` is a multiple of the call's `examples`.
+    `positions` has, for each row, the place of its example in the call. They rise from 0.
     """
 
-    def __init__(self, examples: int, rows: int) -> None:
+    def __init__(self, positions: Sequence[int]) -> None:
         super().__init__()
-        self._examples, self._rows = examples, rows
+        self._positions, self._rows = positions, len(positions)
         # By id: the number, which this keeps alive, its count of changes, and its spread.
         self._spreads: dict[int, tuple[Tensor, int, Tensor]] = {}
         self.met_varying_divisor = False
@@ -162,7 +162,6 @@ class ExampleLosses(TorchFunctionMode):
             return None
         shape, owners = _training.owners_of(values)
         distinct = set(owners)
-        examples, rows_each = self._examples, self._rows // self._examples
         if _training.NO_ONE_RECORD in distinct or distinct == {_training.PUBLIC}:
             # Provenance has lost the trail, so the engine will test what the shape suggests.
             is_mixed = _training.NO_ONE_RECORD in distinct
@@ -171,19 +170,20 @@ class ExampleLosses(TorchFunctionMode):
                 is_of_rows or (is_mixed and values.dim() > 0 and len(values) % self._rows == 0)
             ):
                 return None
-            layout: tuple[int, int] | None = 1, values.numel() // examples
+            layout: tuple[int, int] | None = 1, values.numel() // self._rows
         else:
-            layout = _regular_layout(values.shape, shape, owners, examples)
-        if layout is not None and layout[1] % rows_each == 0:
-            regular = (layout[0], self._rows, layout[1] // rows_each)
+            layout = _regular_layout(values.shape, shape, owners, self._positions)
+        if layout is not None:
+            regular = (layout[0], self._rows, layout[1])
             return lambda tensor: tensor.reshape(regular).sum((0, 2), dtype=_wide(values))
 
-        # The engine clips such a batch one example at a time.
+        # Only the examples can be told apart, so each one's rows get equal shares.
         def sums(tensor: Tensor) -> Tensor:
             places = torch.tensor(owners, device=tensor.device).clamp(min=0).view(shape)
             places, flat = places.expand(tensor.shape).flatten(), tensor.flatten().to(_wide(values))
-            totals = flat.new_zeros(examples).index_add(0, places, flat)
-            return totals.repeat_interleave(rows_each) / rows_each
+            rows = torch.tensor(self._positions)
+            totals = flat.new_zeros(self._positions[-1] + 1).index_add(0, places, flat)
+            return (totals / rows.bincount().to(flat.device))[rows.to(flat.device)]
 
         return sums
 
@@ -200,16 +200,17 @@ def _divided(sums: Tensor, counts: Tensor) -> Tensor:
 
 
 def _regular_layout(
-    sizes: torch.Size, shape: list[int], owners: list[int], examples: int
+    sizes: torch.Size, shape: list[int], owners: list[int], positions: Sequence[int]
 ) -> tuple[int, int] | None:
-    """(outer, inner), if the values are [outer, examples, inner]. `owners` has `shape`, which
+    """(outer, inner), if the values are [outer, rows, inner]. `owners` has `shape`, which
     broadcasts to `sizes`."""
-    if examples == 1:
-        return 1, sizes.numel()
-    run = next((place for place, owner in enumerate(owners) if owner != 0), 0)
-    if run == 0 or len(owners) % (run * examples) != 0:
+    rows = len(positions)
+    if positions[-1] == 0:
+        return None if sizes.numel() % rows else (1, sizes.numel() // rows)
+    run = next((place for place, owner in enumerate(owners) if owner != 0), 0) // positions.count(0)
+    if run == 0 or len(owners) % (run * rows) != 0:
         return None
-    period = list(itertools.chain.from_iterable([owner] * run for owner in range(examples)))
+    period = list(itertools.chain.from_iterable([owner] * run for owner in positions))
     if owners != period * (len(owners) // len(period)):
         return None
     # The run reaches into the last dimension along which the owners change.
@@ -219,5 +220,5 @@ def _regular_layout(
             inner *= run
             break
         inner, run = inner * size, run // extent
-    outer, rest = divmod(sizes.numel(), inner * examples)
+    outer, rest = divmod(sizes.numel(), inner * rows)
     return None if rest else (outer, inner)

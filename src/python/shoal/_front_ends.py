@@ -141,6 +141,10 @@ class TrainerRun:
         finally:
             self.is_stepping = False
 
+    def positions_of_rows(self) -> list[int]:
+        """For each row of the batch in this call of the loss function, the place of its record."""
+        return list(self._steps._source.collator.last_positions)
+
     def epsilon(self) -> float:
         """An upper bound so far that is quick to get, and exact at the end."""
         assert self.engine is not None

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
@@ -94,11 +95,15 @@ def _as_id(value: Any) -> Hashable:
     return value
 
 
-def mean_for_each_person(losses: Tensor, people: int, rows_each: int) -> Tensor:
-    if not isinstance(losses, Tensor) or losses.dim() > 1 or losses.numel() != people * rows_each:
+def mean_for_each_person(losses: Tensor, row_counts: list[int]) -> Tensor:
+    if not isinstance(losses, Tensor) or losses.dim() > 1 or losses.numel() != sum(row_counts):
         raise PrivacyError(
             "With a Grouped dataset, the loss function must return one loss for each row of its "
             'batch, in a one-dimensional tensor. Use reduction="none": shoal averages each '
             "person's rows itself."
         )
-    return losses.reshape(people, rows_each).mean(1)
+    counts = torch.tensor(row_counts)
+    people = torch.repeat_interleave(counts).to(losses.device, non_blocking=True)
+    rows = losses.reshape(-1).to(torch.promote_types(losses.dtype, torch.float32))
+    sums = rows.new_zeros(len(counts)).index_add(0, people, rows)
+    return sums / counts.to(losses.device, non_blocking=True)

@@ -37,7 +37,6 @@ class SteppingEngine(Protocol):
     @property
     def checking(self) -> bool: ...
     def physical_batches(self, step: int) -> list[Tensor]: ...
-    def _cut_batches_for(self, source: Source) -> None: ...
     def step(self, loss_fn: Callable[[Tensor], Tensor]) -> StepResult: ...
 
 
@@ -91,8 +90,8 @@ class Source:
         if self.row_counts is None:
             return losses
         with Unfollowed():
-            rows_each = self.row_counts[int(indices[0])]
-        return mean_for_each_person(losses, len(indices), rows_each)
+            counts = [self.row_counts[index] for index in indices.tolist()]
+        return mean_for_each_person(losses, counts)
 
 
 @dataclass
@@ -124,7 +123,6 @@ class BatchStream:
     def __init__(self, engine: SteppingEngine, source: Source) -> None:
         self._engine = engine
         self._source = source
-        engine._cut_batches_for(source)
         self._position = (engine._redraws, engine.steps_taken)
         shares = (
             [indices.tolist() for indices in engine.physical_batches(step)]

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from torch import Tensor
 
 from shoal._errors import DistributedError, FileError, PrivacyError, PrivacyWarning
+from shoal._plain_torch import PlainTorch
 from shoal._signals import HeldSignals
 from shoal._training import NativeStep, StepResult
 
@@ -101,6 +102,7 @@ class TrainingStep:
         self._native = native
         self._exclusive = exclusive
         self._notes = notes
+        self._plain_torch = PlainTorch()
 
     def next_call(self) -> Tensor | None:
         """The indices whose losses the step wants next, or None once it has them all.
@@ -110,6 +112,8 @@ class TrainingStep:
         with self._exclusive("next_call"):
             indices = self._native.next_call()
         self._notes.begin_call(indices)
+        if indices is not None:
+            self._plain_torch.__enter__()
         return indices
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -118,7 +122,7 @@ class TrainingStep:
 
     def answer(self, losses: Tensor) -> None:
         """Takes one loss for each index of that call, with its graph, which this uses up."""
-        with self._exclusive("answer"):
+        with self._exclusive("answer"), self._plain_torch:
             self._native.answer(losses)
 
     @property
@@ -134,7 +138,7 @@ class TrainingStep:
 
     def abandon(self) -> None:
         """Releases nothing, and the next step retries the same draw. The other ranks raise."""
-        with self._exclusive("abandon"):
+        with self._exclusive("abandon"), self._plain_torch:
             self._native.abandon()
 
     def __enter__(self) -> TrainingStep:

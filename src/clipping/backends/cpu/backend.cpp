@@ -6,29 +6,22 @@
 #include <algorithm>
 
 #include "src/clipping/backends/cpu/bfloat16_products.h"
-#include "src/clipping/backends/cpu/gather.h"
-#include "src/clipping/backends/cpu/kernels/kernels.h"
+#include "src/clipping/backends/cpu/convolutions.h"
+#include "src/clipping/backends/cpu/float_products.h"
 #include "src/compat/parallel.h"
 
 namespace shoal::clipping {
 namespace {
 
-// Less than this is not worth a second thread. The kernel for norms gives a row to one thread, so
-// longer ones are left to LibTorch, which divides them.
+// Less than this is not worth a second thread.
 constexpr std::int64_t kValuesForOneThread = 65536;
-// What one thread's cache holds.
-constexpr std::int64_t kValuesInCache = std::int64_t{1} << 17;
-// In multiplications. Past this, BLAS is the faster.
-constexpr std::int64_t kLargestSmallProduct = std::int64_t{1} << 20;
-
-// The start of tensor[index].
-template <typename Value = float>
-Value* values_at(const at::Tensor& tensor, std::int64_t index) {
-  return static_cast<Value*>(tensor.data_ptr()) + index * tensor.stride(0);
-}
 
 FloatRows rows_of(const at::Tensor& matrices, std::int64_t index) {
   return {values_at(matrices, index), matrices.size(1), matrices.size(2), matrices.stride(1)};
+}
+
+bool are_floats(const auto&... tensors) {
+  return ((tensors.scalar_type() == at::kFloat) && ...);
 }
 
 at::Tensor with_contiguous_rows(const at::Tensor& tensor) {
@@ -56,17 +49,18 @@ at::Tensor grams_by_kernel(const at::Tensor& rows) {
 }  // namespace
 
 CpuBackend::CpuBackend(bool takes_bfloat16)
-    : Backend({.products = {.take_bfloat16 = takes_bfloat16}, .convolves = true}) {}
+    : Backend({.products = {.take_bfloat16 = takes_bfloat16}, .convolves = kernels_beat_blas()}) {}
 
 at::Tensor CpuBackend::squared_row_norms(const at::Tensor& rows) const {
   const std::int64_t width = rows.numel() / rows.size(0);
   const at::Tensor flat = rows.reshape({rows.size(0), width});
+  // The kernel gives a row to one thread, where LibTorch divides it.
   if (flat.scalar_type() != at::kFloat || flat.stride(1) != 1 || width == 0 ||
-      width > kValuesForOneThread) {
+      (width > kValuesForOneThread && flat.size(0) < at::get_num_threads())) {
     return portable_.squared_row_norms(flat);
   }
   const at::Tensor squares = at::empty({flat.size(0)}, at::kDouble);
-  compat::in_parallel(flat.size(0), kValuesForOneThread / width, [&](auto begin, auto end) {
+  compat::in_parallel(flat.size(0), kValuesForOneThread / width + 1, [&](auto begin, auto end) {
     write_squared_norms({values_at(flat, begin), end - begin, width, flat.stride(0)},
                         values_at<double>(squares, begin));
   });
@@ -93,19 +87,65 @@ InnerProducts CpuBackend::inner_products(const at::Tensor& first, const at::Tens
 }
 
 at::Tensor CpuBackend::sums_of_products(const at::Tensor& first, const at::Tensor& second) const {
-  if (first.scalar_type() != at::kFloat || second.scalar_type() != at::kFloat ||
-      !first.is_contiguous() || !second.is_contiguous()) {
+  const bool are_doubles = first.scalar_type() == at::kDouble && second.dtype() == first.dtype();
+  if (!(are_doubles || are_floats(first, second)) || !first[0].is_contiguous() ||
+      !second[0].is_contiguous()) {
     return portable_.sums_of_products(first, second);
   }
+  const std::int64_t count = first.numel() / first.size(0);
   const at::Tensor result = at::empty({3, first.size(0)}, at::kDouble);
   for_each_example(first, [&](std::int64_t i) {
-    const SumsOfProducts sums = clipping::sums_of_products(
-        values_at(first, i), values_at(second, i), first.numel() / first.size(0));
-    values_at<double>(result, 0)[i] = sums.sum;
-    values_at<double>(result, 1)[i] = sums.mass;
-    values_at<double>(result, 2)[i] = sums.largest;
+    write_totals(are_doubles
+                     ? clipping::sums_of_products(values_at<double>(first, i),
+                                                  values_at<double>(second, i), count)
+                     : clipping::sums_of_products(values_at(first, i), values_at(second, i), count),
+                 result, i);
   });
   return result;
+}
+
+at::Tensor CpuBackend::products_of_examples(const at::Tensor& first,
+                                            const at::Tensor& second) const {
+  if (!are_floats(first, second) || !blas_lacks_wide_vectors() || second.size(2) < kWidestVector ||
+      first.size(0) < at::get_num_threads()) {
+    return Backend::products_of_examples(first, second);
+  }
+  return float_products_of_runs(first, second, Runs::even(first.size(0), first.size(1)),
+                                values_at<float>);
+}
+
+at::Tensor CpuBackend::products_of_runs(const at::Tensor& first, const at::Tensor& second,
+                                        const Runs& runs) const {
+  if (first.scalar_type() != at::kFloat || !kernels_beat_blas()) {
+    return Backend::products_of_runs(first, second, runs);
+  }
+  return float_products_of_runs(first, second, runs, [&](const at::Tensor& rows, auto example) {
+    return values_at(rows, runs.start(example));
+  });
+}
+
+SumsOfProducts CpuBackend::gram_sums_of_runs(const at::Tensor& first, const at::Tensor& second,
+                                             const Runs& runs) const {
+  if (first.scalar_type() != at::kFloat || !kernels_beat_blas()) {
+    return Backend::gram_sums_of_runs(first, second, runs);
+  }
+  const std::array factors{with_contiguous_rows(first), with_contiguous_rows(second)};
+  const at::Tensor sums = at::empty({3, runs.examples()}, at::kDouble);
+  for_runs_in_parallel(runs, [&](std::int64_t begin, std::int64_t end) {
+    std::array<std::vector<double>, 2> grams;
+    for (std::int64_t example = begin; example < end; ++example) {
+      const std::int64_t count = runs.length(example);
+      for (const int which : {0, 1}) {
+        const at::Tensor& rows = factors[which];
+        grams[which].resize(count * count);
+        write_gram({values_at(rows, runs.start(example)), count, rows.size(1), rows.stride(0)},
+                   grams[which].data());
+      }
+      write_totals(clipping::sums_of_products(grams[0].data(), grams[1].data(), count * count),
+                   sums, example);
+    }
+  });
+  return {sums, 2 * kGramRoundings * kFloatRounding};
 }
 
 at::Tensor CpuBackend::scaled(const at::Tensor& operand, const at::Tensor& weights) const {
@@ -127,6 +167,8 @@ void CpuBackend::add_product(const at::Tensor& target, const at::Tensor& first,
   if (suits_tiles(first) && suits_tiles(second) && target.scalar_type() == at::kFloat &&
       target.stride(1) == 1 && target.stride(0) >= target.size(1)) {
     add_bfloat16_product(target, with_contiguous_rows(first), with_contiguous_rows(second));
+  } else if (are_floats(target, first, second) && float_product_beats_blas(target, first.size(0))) {
+    add_float_product(target, light_transpose(first), second);
   } else {
     portable_.add_product(target, first, second);
   }
@@ -134,7 +176,20 @@ void CpuBackend::add_product(const at::Tensor& target, const at::Tensor& first,
 
 at::Tensor CpuBackend::weighted_sum(const at::Tensor& rows, const Weights& weights) const {
   const at::Tensor& factors = weights.values();
-  return at::mm(factors.unsqueeze(0), rows.to(factors.scalar_type())).squeeze(0);
+  if (!are_floats(rows, factors) || rows.stride(1) != 1) {
+    return at::mm(factors.unsqueeze(0), rows.to(factors.scalar_type())).squeeze(0);
+  }
+  constexpr std::int64_t kColumnsAtOnce = 2048;
+  const at::Tensor sum = at::zeros({rows.size(1)}, at::kFloat);
+  compat::in_parallel(
+      rows.size(1), kValuesForOneThread / rows.size(0) + 1, [&](auto begin, auto end) {
+        for (std::int64_t column = begin; column < end; column += kColumnsAtOnce) {
+          add_weighted_rows({values_at(rows) + column, rows.size(0),
+                             std::min(kColumnsAtOnce, end - column), rows.stride(0)},
+                            values_at(factors), values_at(sum, column));
+        }
+      });
+  return sum;
 }
 
 // One pass where LibTorch's operations take five.
@@ -161,41 +216,42 @@ std::pair<at::Tensor, at::Tensor> CpuBackend::layer_norm_gradients(
   return {scales, shifts};
 }
 
-at::Tensor CpuBackend::gather_matrices(const at::Tensor& view, std::int64_t row_dims) const {
-  return gather_on_cpu(view, row_dims);
-}
-
-void CpuBackend::write_gathered_products(const at::Tensor& left, const at::Tensor& view,
-                                         std::int64_t row_dims, const at::Tensor& target) const {
-  const bool small = left.scalar_type() == at::kFloat && left.size(0) == view.size(0) &&
-                     target.size(2) >= kLeastProductWidth &&
-                     target.stride(0) * left.size(2) <= kLargestSmallProduct && kernels_beat_blas();
-  const at::Tensor right = gather_on_cpu(view, row_dims, /*by_columns=*/small)
-                               .reshape({left.size(0), -1, left.size(2)})
-                               .mT();
-  if (!small || right.stride(2) != 1) {
-    at::Tensor result = target;
-    at::bmm_out(result, left, right);
-    return;
+std::pair<at::Tensor, at::Tensor> CpuBackend::group_norm_gradients(
+    const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
+    const at::Tensor& inverse_deviations) const {
+  if (gradient.scalar_type() == at::kDouble) {
+    return portable_.group_norm_gradients(gradient, input, means, inverse_deviations);
   }
-  for (std::int64_t i = 0; i < left.size(0); ++i) {
-    write_small_product(rows_of(left, i), left.stride(2), rows_of(right, i), values_at(target, i));
-  }
-}
-
-// Each thread takes chunks of its own, so that their values stay in its cache.
-void CpuBackend::in_chunks(std::int64_t count, std::int64_t values_each, VisitChunk visit) const {
-  const std::int64_t length = std::max<std::int64_t>(kValuesInCache / values_each, 1);
-  const auto visit_range = [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t start = begin; start < end; start += length) {
-      visit(start, std::min(length, end - start));
-    }
+  const std::int64_t images = input.size(0);
+  const std::int64_t channels = input.size(1);
+  const bool channels_last = input.stride(1) == 1;
+  const auto by_image = [&](const at::Tensor& tensor) {
+    const at::Tensor lines = tensor.reshape({images, channels, -1});
+    return (channels_last ? lines.mT() : lines).to(at::kFloat).contiguous();
   };
-  if (count >= at::get_num_threads()) {
-    compat::in_parallel(count, length, visit_range);
-  } else {
-    visit_range(0, count);
-  }
+  const auto by_channel = [&](const at::Tensor& of_groups) {
+    return of_groups.to(at::kFloat)
+        .reshape({images, -1, 1})
+        .expand({-1, -1, images * channels / of_groups.numel()})
+        .contiguous()
+        .view({images, channels});
+  };
+  const at::Tensor gradients = by_image(gradient);
+  const at::Tensor inputs = by_image(input);
+  const at::Tensor centres = by_channel(means);
+  const at::Tensor scales = at::zeros({images, channels}, at::kFloat);
+  const at::Tensor shifts = at::zeros_like(scales);
+  for_each_example(gradients, [&](std::int64_t i) {
+    add_channel_sums(rows_of(gradients, i), channels_last, values_at(inputs, i),
+                     values_at(centres, i), values_at(scales, i), values_at(shifts, i));
+  });
+  return {scales.mul_(by_channel(inverse_deviations)), shifts};
+}
+
+ExampleGradients CpuBackend::convolution_gradients(const ConvolvedBatch& batch,
+                                                   at::ScalarType type) const {
+  return type == at::kFloat && traits().convolves ? convolution_gradients_by_kernel(batch)
+                                                  : portable_.convolution_gradients(batch, type);
 }
 
 }  // namespace shoal::clipping

@@ -12,6 +12,11 @@ class CpuBackend final : public Backend {
   at::Tensor squared_row_norms(const at::Tensor& rows) const override;
   InnerProducts inner_products(const at::Tensor& first, const at::Tensor& second) const override;
   at::Tensor sums_of_products(const at::Tensor& first, const at::Tensor& second) const override;
+  at::Tensor products_of_examples(const at::Tensor& first, const at::Tensor& second) const override;
+  at::Tensor products_of_runs(const at::Tensor& first, const at::Tensor& second,
+                              const Runs& runs) const override;
+  SumsOfProducts gram_sums_of_runs(const at::Tensor& first, const at::Tensor& second,
+                                   const Runs& runs) const override;
   at::Tensor scaled(const at::Tensor& operand, const at::Tensor& weights) const override;
   void add_product(const at::Tensor& target, const at::Tensor& first,
                    const at::Tensor& second) const override;
@@ -21,10 +26,11 @@ class CpuBackend final : public Backend {
                                                          const at::Tensor& means,
                                                          const at::Tensor& inverse_deviations,
                                                          std::int64_t examples) const override;
-  at::Tensor gather_matrices(const at::Tensor& view, std::int64_t row_dims) const override;
-  void write_gathered_products(const at::Tensor& left, const at::Tensor& view,
-                               std::int64_t row_dims, const at::Tensor& target) const override;
-  void in_chunks(std::int64_t count, std::int64_t values_each, VisitChunk visit) const override;
+  std::pair<at::Tensor, at::Tensor> group_norm_gradients(
+      const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& means,
+      const at::Tensor& inverse_deviations) const override;
+  ExampleGradients convolution_gradients(const ConvolvedBatch& batch,
+                                         at::ScalarType type) const override;
 
  private:
   bool suits_tiles(const at::Tensor& operand) const {

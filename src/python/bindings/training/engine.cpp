@@ -168,7 +168,6 @@ void bind_engine(py::module_& module) {
       .def("report", &Engine::report, ReleaseGil())
       .def("physical_batches", &Engine::physical_batches, "step"_a, ReleaseGil())
       .def("set_physical_batch_size", &Engine::set_physical_batch_size, "size"_a)
-      .def("set_record_kinds", &Engine::set_record_kinds, "kinds"_a)
       .def("save_without_weights", &Engine::save_without_weights, "path"_a, ReleaseGil())
       .def("close", &Engine::close, ReleaseGil())
       .def("request_stop", &Engine::request_stop)

@@ -70,7 +70,6 @@ void bind_provenance(py::module_& module) {
   module.attr("NO_ONE_RECORD") = kNoOneRecord;
   module.def("set_owners", &set_owners, "tensor"_a, "owners"_a,
              "No one else may have the tensor's memory.");
-  module.def("examples_in_call", [] { return current_tracker()->examples(); });
   module.def("owners_of", &owners_of, "tensor"_a);
   module.def(
       "note_values_left",

@@ -20,7 +20,6 @@ _RULES: dict[str, tuple[tuple[object, ...], str]] = {
     "deepspeed": (("",), _REDUCES),
     "parallelism_config": ((), _REDUCES),
     "fp16": ((False,), "scales the losses, which clipping would undo. Use bf16"),
-    "torch_compile": ((False,), "hides the operators that shoal must follow. Turn it off"),
     "use_liger_kernel": ((False,), "hides the operators that shoal must follow. Turn it off"),
     "auto_find_batch_size": ((False,), "would change the batch size behind the plan. Turn it off"),
     "include_num_input_tokens_seen": (("no", False), "would log an exact count. Turn it off"),

@@ -21,7 +21,6 @@ from shoal._example_losses import ExampleLosses
 from shoal._front_ends import Privacy, Ticket, TrainerRun, advance, require_plain_order
 from shoal._grouped import Grouped
 from shoal._privacy import Report
-from shoal._training import examples_in_call
 from shoal.hf._arguments import adjusted, refuse_unsafe
 from shoal.hf._logs import keep_public
 from shoal.hf._trl import plain_language_model_head
@@ -115,10 +114,8 @@ class _PrivateSteps(transformers.Trainer):
 
     def _losses(self, batch: Any) -> Tensor:
         inputs = self._prepare_inputs(batch)
-        is_grouped = isinstance(self.train_dataset, Grouped)
-        examples = examples_in_call()
-        rows = len(inputs[self.model.main_input_name]) if is_grouped else examples
-        split = ExampleLosses(examples, rows)
+        assert self._run is not None
+        split = ExampleLosses(self._run.positions_of_rows())
         with self._on_this_rank_alone(), plain_language_model_head(), split:
             count = None
             # Older versions also count a causal model's first label, which nothing predicts.

@@ -36,7 +36,7 @@ class _Iteration(ExampleLosses):
     """Lasts from the loader's yield to the optimizer's step, and takes backward() over."""
 
     def __init__(self, step: TrainingStep, examples: int, loss_reduction: str) -> None:
-        super().__init__(examples, examples)
+        super().__init__(range(examples))
         self._step, self._loss_reduction = step, loss_reduction
         self.is_answered = False
 
@@ -49,7 +49,7 @@ class _Iteration(ExampleLosses):
     ) -> Any:
         if function in _BACKWARD:
             return self._backward(arguments[0], options or {})
-        if self.is_answered or self._examples == 0:
+        if self.is_answered or self._rows == 0:
             return function(*arguments, **options or {})
         return super().__torch_function__(function, types, arguments, options)
 
@@ -69,9 +69,9 @@ class _Iteration(ExampleLosses):
                 "backward() must be called on one number, the batch's loss, with no argument. To "
                 "weight examples, multiply their losses before you take the mean."
             )
-        if self._examples > 0:
+        if self._rows > 0:
             losses = self.of(loss)
-            self._step.answer(losses if self._loss_reduction == "mean" else losses / self._examples)
+            self._step.answer(losses if self._loss_reduction == "mean" else losses / self._rows)
         self.is_answered = True
         self.forget()
 

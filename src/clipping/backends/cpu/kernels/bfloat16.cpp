@@ -54,13 +54,16 @@ HWY_INLINE void transpose_square(const std::uint32_t* words, std::int64_t stride
 
 void transpose(const std::uint32_t* words, std::int64_t stride, std::int64_t rows,
                std::int64_t columns, std::uint32_t* result, std::int64_t result_stride) {
-  // A band of rows fills whole cache lines of the result.
+  // A square of this side has whole cache lines of both. Four of its rows are read at a time, since
+  // rows that lie a power of two apart would push each other out of the cache.
   constexpr std::int64_t kBand = 16;
   for (std::int64_t top = 0; top < rows; top += kBand) {
-    for (std::int64_t column = 0; column < columns; column += 4) {
+    for (std::int64_t left = 0; left < columns; left += kBand) {
       for (std::int64_t row = top; row < std::min(top + kBand, rows); row += 4) {
-        transpose_square(words + row * stride + column, stride,
-                         result + column * result_stride + row, result_stride);
+        for (std::int64_t column = left; column < std::min(left + kBand, columns); column += 4) {
+          transpose_square(words + row * stride + column, stride,
+                           result + column * result_stride + row, result_stride);
+        }
       }
     }
   }

@@ -4,6 +4,7 @@
 // them, and their vector code is chosen at run time.
 
 #include <cstdint>
+#include <span>
 
 namespace shoal::clipping {
 
@@ -21,27 +22,61 @@ void write_gram(const FloatRows& rows, double* gram);
 // The longest chain of roundings to float32 in that.
 constexpr int kGramRoundings = 64 + 4;
 
-// Writes left @ right to `product`, row by row. `left_step` is the distance between neighbours in a
-// row of `left`. It does not pack its operands, which is most of BLAS's time on small matrices.
-// `right` is at least kLeastProductWidth wide.
-void write_small_product(const FloatRows& left, std::int64_t left_step, const FloatRows& right,
-                         float* product);
-constexpr std::int64_t kLeastProductWidth = 16;
+using Offsets = std::span<const std::int64_t>;
 
-// Whether the two kernels above are worth calling on this processor. They are correct on all.
+// A matrix whose entry (i, k) is data[rows[i] + columns[k]]. That describes any strides, and also
+// the patches of an image.
+struct Gathered {
+  const float* data;
+  Offsets rows;
+  Offsets columns;
+};
+
+struct Result {
+  float* data;
+  std::int64_t stride;
+  bool add = false;
+  // The inner dimension is summed in runs of this length, and then those sums.
+  std::int64_t longest_run = 256;
+  // Entries above the diagonal may be left out.
+  bool lower_half = false;
+};
+
+// A right operand's rows are read in whole vectors, so they are padded to a multiple of this.
+constexpr std::int64_t kWidestVector = 16;
+
+// left @ right, in tiles of registers. It copies nothing, which is most of BLAS's time on small
+// matrices.
+void multiply(const Gathered& left, const FloatRows& right, const Result& result);
+// The same, but column j of the result takes its left operand from `data + j`, as a depthwise
+// convolution does.
+void multiply_by_channel(const Gathered& left, const FloatRows& right, const Result& result);
+
+// Whether the kernels above are worth calling on this processor. They are correct on all.
 bool kernels_beat_blas();
+// MKL uses AVX-512 only on Intel's processors. On others, these kernels win at any size.
+bool blas_lacks_wide_vectors();
+std::int64_t floats_in_vector();
+
+// Both write rows that lie `stride` apart. `step` is the distance between neighbours in a row.
+void copy_matrix(const FloatRows& rows, std::int64_t step, float* result, std::int64_t stride);
+void copy_gathered(const Gathered& values, float* result, std::int64_t stride);
+// result[i] = the sum of values[shift + i]. It reads and writes whole vectors.
+void write_sum_of_shifts(const float* values, Offsets shifts, std::int64_t count, float* result);
+void add_weighted_rows(const FloatRows& rows, const float* weights, float* sum);
 
 // Writes each row's squared norm. It sums at most 16 squares in float32, and those sums in double.
 void write_squared_norms(const FloatRows& rows, double* squares);
 
 // The sum of first[i] * second[i], the sum of those products' sizes, and the largest sizes in the
 // two added up. It sums at most 16 products in float32.
-struct SumsOfProducts {
+struct ProductTotals {
   double sum = 0;
   double mass = 0;
   double largest = 0;
 };
-SumsOfProducts sums_of_products(const float* first, const float* second, std::int64_t count);
+ProductTotals sums_of_products(const float* first, const float* second, std::int64_t count);
+ProductTotals sums_of_products(const double* first, const double* second, std::int64_t count);
 
 // For bf16 products, whose right operand has two values of one inner product in each word.
 
@@ -59,5 +94,9 @@ void scale_bfloat16(const std::uint16_t* values, std::int64_t count, float facto
 // Adds, over all rows, the gradients of a layer norm's scale and shift.
 void add_layer_norm_gradients(const FloatRows& gradient, const float* input, const float* means,
                               const float* inverse_deviations, float* scale, float* shift);
+// Adds, for each channel of one image, the sums of (input - mean) * gradient and of the gradient.
+// The channels are the rows, or else the columns.
+void add_channel_sums(const FloatRows& gradient, bool channels_last, const float* input,
+                      const float* means, float* products, float* sums);
 
 }  // namespace shoal::clipping

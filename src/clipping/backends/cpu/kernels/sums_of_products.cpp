@@ -15,29 +15,31 @@ namespace {
 
 constexpr std::int64_t kProductsInSum = 16;
 
-SumsOfProducts sums_of_products(const float* first, const float* second, std::int64_t count) {
-  const Floats floats;
-  SumsOfProducts totals;
-  Vector largest_first = hn::Zero(floats);
-  Vector largest_second = hn::Zero(floats);
+template <typename Value>
+ProductTotals totals_of(const Value* first, const Value* second, std::int64_t count) {
+  const hn::ScalableTag<Value> tag;
+  constexpr auto kValues = static_cast<std::int64_t>(hn::MaxLanes(hn::ScalableTag<Value>()));
+  ProductTotals totals;
+  auto largest_first = hn::Zero(tag);
+  auto largest_second = hn::Zero(tag);
   std::int64_t i = 0;
-  while (count - i >= kLanes) {
-    Vector sum = hn::Zero(floats);
-    Vector mass = hn::Zero(floats);
-    for (auto left = std::min(kProductsInSum, (count - i) / kLanes); left > 0; --left) {
-      const Vector one = hn::LoadU(floats, first + i);
-      const Vector other = hn::LoadU(floats, second + i);
+  while (count - i >= kValues) {
+    auto sum = hn::Zero(tag);
+    auto mass = hn::Zero(tag);
+    for (auto left = std::min(kProductsInSum, (count - i) / kValues); left > 0; --left) {
+      const auto one = hn::LoadU(tag, first + i);
+      const auto other = hn::LoadU(tag, second + i);
       sum = hn::MulAdd(one, other, sum);
       mass = hn::MulAdd(hn::Abs(one), hn::Abs(other), mass);
       largest_first = hn::Max(largest_first, hn::Abs(one));
       largest_second = hn::Max(largest_second, hn::Abs(other));
-      i += kLanes;
+      i += kValues;
     }
-    totals.sum += hn::GetLane(hn::SumOfLanes(floats, sum));
-    totals.mass += hn::GetLane(hn::SumOfLanes(floats, mass));
+    totals.sum += hn::GetLane(hn::SumOfLanes(tag, sum));
+    totals.mass += hn::GetLane(hn::SumOfLanes(tag, mass));
   }
-  float most_first = hn::GetLane(hn::MaxOfLanes(floats, largest_first));
-  float most_second = hn::GetLane(hn::MaxOfLanes(floats, largest_second));
+  Value most_first = hn::GetLane(hn::MaxOfLanes(tag, largest_first));
+  Value most_second = hn::GetLane(hn::MaxOfLanes(tag, largest_second));
   for (; i < count; ++i) {
     totals.sum += first[i] * second[i];
     totals.mass += std::abs(first[i] * second[i]);
@@ -48,6 +50,14 @@ SumsOfProducts sums_of_products(const float* first, const float* second, std::in
   return totals;
 }
 
+ProductTotals sums_of_floats(const float* first, const float* second, std::int64_t count) {
+  return totals_of(first, second, count);
+}
+
+ProductTotals sums_of_doubles(const double* first, const double* second, std::int64_t count) {
+  return totals_of(first, second, count);
+}
+
 }  // namespace
 }  // namespace shoal::clipping::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -55,10 +65,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shoal::clipping {
 
-HWY_EXPORT(sums_of_products);
+HWY_EXPORT(sums_of_floats);
+HWY_EXPORT(sums_of_doubles);
 
-SumsOfProducts sums_of_products(const float* first, const float* second, std::int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(sums_of_products)(first, second, count);
+ProductTotals sums_of_products(const double* first, const double* second, std::int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(sums_of_doubles)(first, second, count);
+}
+
+ProductTotals sums_of_products(const float* first, const float* second, std::int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(sums_of_floats)(first, second, count);
 }
 
 }  // namespace shoal::clipping
