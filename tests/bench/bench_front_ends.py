@@ -21,7 +21,8 @@ import shoal
 import shoal.hf
 import shoal.lightning
 import shoal.opacus
-from workloads import WORKLOADS, class_losses
+from all_workloads import build
+from workloads import class_losses
 
 PRIVACY = {"noise_multiplier": 1.0, "delta": 1e-5, "clip_norm": 0.1, "sampling": "shuffle"}
 
@@ -56,7 +57,7 @@ def classifier_losses(model, batch):
 
 
 def classification(name, steps):
-    work = WORKLOADS[name]()
+    work = build(name)
     places = torch.arange(steps * len(work.inputs)) % len(work.inputs)
     dataset = torch.utils.data.Subset(TensorDataset(work.inputs, work.labels), places.tolist())
     race = Race(work.model, classifier_losses, dataset, len(work.inputs), steps)

@@ -1,4 +1,4 @@
-"""Time and peak memory of a private step, by shoal and by Opacus, as ratios to a plain step.
+"""Time and peak memory of a private step, by shoal and its peers, as ratios to a plain step.
 
 shoal's time is that of a long run: it includes its share of the steps that run an experiment.
 """
@@ -14,18 +14,16 @@ from functools import cache
 
 import torch
 
+from all_workloads import WORKLOADS, build
 from other_build import time_ratios
+from step_plot import plot
 from trainers import TRAINERS, steps_with_experiments
-from workloads import WORKLOADS
+from workloads import Scale
 
 SAME_SUM = 1e-3
 MEBIBYTE = 2**20
 LONG_RUN = 10_000
-
-
-def build(name):
-    torch.manual_seed(0)
-    return WORKLOADS[name]()
+PEER_ROUNDS = 3
 
 
 def prepare(options):
@@ -42,21 +40,20 @@ def clipped_sum(name, trainer):
     return torch.cat([p.grad.flatten() for p in work.model.parameters() if p.requires_grad])
 
 
-def agreeing_trainers(name, trainers):
+def agreeing_peers(name):
     """Those that run this model and compute shoal's clipped sum. Says why the others do not."""
     expected = clipped_sum(name, "shoal")
     agreeing = []
-    for trainer in trainers:
-        if trainer.startswith("Opacus"):
-            try:
-                error = ((clipped_sum(name, trainer) - expected).norm() / expected.norm()).item()
-            except Exception as failure:
-                print(f"  {trainer}: fails with {type(failure).__name__}")
-                continue
-            if not error <= SAME_SUM:
-                print(f"  {trainer}: its clipped sum differs by {error:.1e}")
-                continue
-        agreeing.append(trainer)
+    for peer in [trainer for trainer in TRAINERS if trainer not in ("plain", "shoal")]:
+        try:
+            error = ((clipped_sum(name, peer) - expected).norm() / expected.norm()).item()
+        except Exception as failure:
+            print(f"  {peer}: fails with {type(failure).__name__}", flush=True)
+            continue
+        if error <= SAME_SUM:
+            agreeing.append(peer)
+        else:
+            print(f"  {peer}: its clipped sum differs by {error:.1e}", flush=True)
     return agreeing
 
 
@@ -67,48 +64,47 @@ def resident_peak():
 def peak_memory(name, trainer, options):
     """In a process of its own: bytes at the peak of building the model and taking three steps."""
     prepare(options)
-    step = TRAINERS[trainer](build(name), 1.0)
+    step = TRAINERS[trainer](build(name, options.scale), 1.0)
     for _ in range(3):
         step()
     return resident_peak()
 
 
-def step_times(name, trainers, options):
-    """Each trainer's times in rounds without an experiment, those of shoal's steps with one, and
-    how much longer its forward passes took than the plain ones."""
-    steps = {trainer: TRAINERS[trainer](build(name), 1.0) for trainer in trainers}
-    experiments, following = [], []
+def timed(step):
+    start = time.perf_counter()
+    notes = step()
+    return time.perf_counter() - start, notes
 
-    def take_round(names):
-        seconds, notes = {}, {}
-        for trainer in names:
-            start = time.perf_counter()
-            notes[trainer] = steps[trainer]()
-            seconds[trainer] = time.perf_counter() - start
-        if notes["shoal"].ran_experiment:
-            experiments.append(seconds["shoal"])
-            return []
-        if "plain" in notes:
-            following.append(notes["shoal"].forward_seconds - notes["plain"].forward_seconds)
-        return [seconds]
 
+def time_shoal(name, options):
+    """Plain times and shoal's in rounds without an experiment, shoal's with one, and how much
+    longer its forward passes took."""
+    prepare(options)
+    plain, private = (TRAINERS[key](build(name, options.scale), 1.0) for key in ("plain", "shoal"))
     # The first step is cold, and its experiment is wider than the rest.
-    take_round(trainers)
-    experiments.clear()
-    for _ in range(4):
-        take_round(["shoal"])
+    plain(), private()
+    experiments = [seconds for seconds, notes in map(timed, [private] * 4) if notes.ran_experiment]
     rounds = []
     end = time.perf_counter() + options.seconds
     while time.perf_counter() < end or len(rounds) < options.rounds:
-        rounds += take_round(trainers)
-    times = {trainer: [seconds[trainer] for seconds in rounds] for trainer in trainers}
-    return times, experiments, following
+        (theirs, their_notes), (ours, notes) = timed(plain), timed(private)
+        if notes.ran_experiment:
+            experiments.append(ours)
+        else:
+            rounds.append((theirs, ours, notes.forward_seconds - their_notes.forward_seconds))
+    return *zip(*rounds, strict=True), experiments
 
 
-def measure_speed(name, options):
+def time_peers(name, options):
+    """Each one's median ratio. They have a process apart, as their memory would disturb shoal's."""
     prepare(options)
-    trainers = ["plain", "shoal"] if options.no_peers else agreeing_trainers(name, TRAINERS)
-    return step_times(name, trainers, options)
+    plain, ratios = TRAINERS["plain"](build(name, options.scale), 1.0), {}
+    for peer in agreeing_peers(name):
+        step = TRAINERS[peer](build(name, options.scale), 1.0)
+        plain(), step()
+        rounds = [timed(step)[0] / timed(plain)[0] for _ in range(PEER_ROUNDS)]
+        ratios[peer] = statistics.median(rounds)
+    return ratios
 
 
 def in_new_process(function, *arguments):
@@ -128,35 +124,35 @@ def experiments_in_long_run(padded):
 
 
 def report(name, options):
+    """Also returns each trainer's ratio."""
     print(name, flush=True)
-    times, experiments, following = in_new_process(measure_speed, name, options)
+    plain, private, following, experiments = in_new_process(time_shoal, name, options)
     count = experiments_in_long_run(name.startswith("padded"))
-    extra = (statistics.median(experiments) - statistics.median(times["shoal"])) * count / LONG_RUN
-    times["shoal"] = [seconds + extra for seconds in times["shoal"]]
-    plain = times.pop("plain")
-    print(f"  plain: {statistics.median(plain) * 1e3:.1f} ms, {len(plain)} rounds", end="")
+    step = statistics.median(private)
+    extra = (statistics.median(experiments) - step) * count / LONG_RUN
+    low, median, high = statistics.quantiles(
+        (ours + extra) / theirs for ours, theirs in zip(private, plain, strict=True)
+    )
+    print(f"  plain: {statistics.median(plain) * 1e3:.1f} ms, {len(plain)} rounds")
+    print(f"  shoal: time {median:.2f}x (quartiles {low:.2f}, {high:.2f})", end="")
+    print(f", of which provenance {statistics.median(following) / step:.1%}", end="")
+    print(f" and {count} experiments in {LONG_RUN} steps {extra / step:.1%}", flush=True)
+    peers = {} if options.no_peers else in_new_process(time_peers, name, options)
+    for peer, ratio in peers.items():
+        print(f"  {peer}: time {ratio:.2f}x", flush=True)
     if not options.no_memory:
-        plain_memory = in_new_process(peak_memory, name, "plain", options)
-        print(f", {plain_memory / MEBIBYTE:.0f} MiB", end="")
-    for trainer, seconds in times.items():
-        ratios = [ours / theirs for ours, theirs in zip(seconds, plain, strict=True)]
-        low, median, high = statistics.quantiles(ratios)
-        print(
-            f"\n  {trainer}: time {median:.2f}x (quartiles {low:.2f}, {high:.2f})",
-            end="",
-            flush=True,
-        )
-        if trainer == "shoal":
-            step = statistics.median(seconds)
-            print(f", of which provenance {statistics.median(following) / step:.1%}", end="")
-            print(f" and {count} experiments in {LONG_RUN} steps {extra / step:.1%}", end="")
-        if not options.no_memory:
+        least = in_new_process(peak_memory, name, "plain", options)
+        modes = sorted((peer for peer in peers if peer.startswith("Opacus")), key=peers.get)
+        for trainer in ["shoal", *modes[:1]]:
             memory = in_new_process(peak_memory, name, trainer, options)
-            print(f", memory {memory / plain_memory:.2f}x", end="")
+            print(
+                f"  {trainer}: memory {memory / least:.2f}x of {least / MEBIBYTE:.0f} MiB",
+                flush=True,
+            )
     if options.against:
-        low, median, high = statistics.quantiles(time_ratios(name, options.against, options))
-        print(f"\n  shoal over the other build: {median:.3f}x ({low:.2f}, {high:.2f})", end="")
-    print(flush=True)
+        low, middle, high = statistics.quantiles(time_ratios(name, options.against, options))
+        print(f"  shoal over the other build: {middle:.3f}x ({low:.2f}, {high:.2f})", flush=True)
+    return {"shoal": median, **peers}
 
 
 def main():
@@ -169,9 +165,14 @@ def main():
     parser.add_argument("--no-memory", action="store_true")
     parser.add_argument("--against", help="another build's python/ directory, to compare with")
     parser.add_argument("--pairs", type=int, default=1, help="how often both builds start afresh")
+    parser.add_argument("--batch", type=float, default=1, help="times the usual batch")
+    parser.add_argument("--length", type=float, default=1, help="times the usual sequence")
+    parser.add_argument("--plot", help="a file to draw the times in")
     options = parser.parse_args()
-    for name in options.models or WORKLOADS:
-        report(name, options)
+    options.scale = Scale(options.batch, options.length)
+    ratios = {name: report(name, options) for name in options.models or WORKLOADS}
+    if options.plot:
+        plot(ratios, options.plot)
 
 
 if __name__ == "__main__":

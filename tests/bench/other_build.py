@@ -47,13 +47,12 @@ def serve(name, threads):
     import torch
 
     import shoal
+    from all_workloads import build
     from trainers import with_shoal
-    from workloads import WORKLOADS
 
     warnings.simplefilter("ignore")
     torch.set_num_threads(int(threads))
-    torch.manual_seed(0)
-    step = with_shoal(WORKLOADS[name](), 1.0)
+    step = with_shoal(build(name), 1.0)
     for _ in range(5):
         step()
     print(os.path.abspath(shoal.__file__), flush=True)

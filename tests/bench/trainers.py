@@ -8,8 +8,10 @@ import opacus.grad_sample
 import opacus.optimizers
 import torch
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
+from torch.utils.data import default_collate
 
 import shoal
+from jax_trainer import with_jax_privacy
 from workloads import pad
 
 CLIP_NORM = 0.1
@@ -35,7 +37,14 @@ def padded_losses(work, batch):
     return work.losses(work.model(**inputs).logits, labels)
 
 
+def grouped_losses(work, batch):
+    rows, labels = batch
+    return work.losses(work.model(rows), labels)
+
+
 def indexed_losses(work, indices):
+    if work.call:
+        return work.call(work.model, indices)
     return work.losses(logits_of(work.model(work.inputs[indices])), work.labels[indices])
 
 
@@ -47,6 +56,9 @@ def plain(work, noise):
         start = time.perf_counter()
         if work.texts:
             losses = padded_losses(work, pad(work.texts))
+        elif isinstance(work.inputs, shoal.Grouped):
+            rows = [row for person in range(len(work.inputs)) for row in work.inputs[person]]
+            losses = grouped_losses(work, default_collate(rows))
         else:
             losses = indexed_losses(work, torch.arange(len(work.inputs)))
         notes = StepNotes(time.perf_counter() - start)
@@ -58,6 +70,8 @@ def plain(work, noise):
 
 
 def with_shoal(work, noise):
+    if work.is_compiled:
+        work.model = torch.compile(work.model)
     # The batch is the whole dataset, so every contender gets the same examples in every step.
     sampling = shoal.Poisson(len(work.inputs), len(work.inputs))
     plan = shoal.Plan(sampling, steps=100_000, noise_multiplier=noise, delta=1e-5)
@@ -78,6 +92,8 @@ def with_shoal(work, noise):
     engine.step = lambda loss_fn: take_step(partial(noted, loss_fn))
     if work.texts:
         steps = engine.steps(partial(padded_losses, work), work.texts, pad)
+    elif isinstance(work.inputs, shoal.Grouped):
+        steps = engine.steps(partial(grouped_losses, work), work.inputs)
     else:
         steps = engine.steps(partial(indexed_losses, work))
 
@@ -112,6 +128,12 @@ def steps_with_experiments(steps, padded):
     return len(checked)
 
 
+def losses_for_opacus(model, work):
+    if work.call:
+        return work.call(model, torch.arange(len(work.inputs)))
+    return work.losses(logits_of(model(work.inputs, **work.opacus_arguments)), work.labels)
+
+
 def opacus_options(work, noise):
     return {
         "noise_multiplier": noise,
@@ -126,14 +148,15 @@ def with_opacus(mode, work, noise):
 
     def step():
         optimizer.zero_grad()
-        logits = logits_of(model(work.inputs, **work.opacus_arguments))
-        work.losses(logits, work.labels).mean().backward()
+        losses_for_opacus(model, work).mean().backward()
         optimizer.step()
 
     return step
 
 
 def with_ghost_clipping(work, noise):
+    if work.call:
+        raise NotImplementedError("It takes only a criterion of outputs and labels")
     model = opacus.grad_sample.GradSampleModuleFastGradientClipping(
         work.model, max_grad_norm=CLIP_NORM
     )
@@ -159,4 +182,5 @@ TRAINERS = {
     "Opacus functorch": partial(with_opacus, "functorch"),
     "Opacus ew": partial(with_opacus, "ew"),
     "Opacus ghost": with_ghost_clipping,
+    "JAX Privacy": partial(with_jax_privacy, CLIP_NORM),
 }
