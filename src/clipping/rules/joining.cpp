@@ -60,6 +60,9 @@ Layouts layout_of_parts(std::span<const Operation> parts, std::int64_t dim, bool
     return part.owners.is_sole() ? dim == 0 : beside(part).dim == dim;
   };
   if (!std::ranges::all_of(parts, has_examples_along)) {
+    first.refuse_if_mixing(std::ranges::any_of(parts, [&](const Operation& part) {
+      return !part.owners.is_sole() && has_examples_along(part);
+    }));
     std::optional<Owners> owners = first.along(0, beside(first)).owners;
     for (const Operation& part : parts.subspan(1)) {
       owners = owners->merged(part.along(0, beside(part)).owners);
