@@ -39,7 +39,7 @@ std::vector<Row> reference_rows() {
 Eigen::MatrixXd dense_strategy(const Filter& filter, int steps, unsigned resumes = 0) {
   Eigen::MatrixXd inverse = Eigen::MatrixXd::Zero(steps, steps);
   for (int step = 0, start = 0; step < steps; ++step) {
-    start = (resumes >> step & 1) != 0 ? step : start;
+    start = step < 32 && (resumes >> step & 1) != 0 ? step : start;
     for (int lag = 0; lag < std::ssize(filter.weights()) && step - lag >= start; ++lag) {
       inverse(step, step - lag) = filter.weights()[lag];
     }
