@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace shoal::compat {
@@ -12,8 +13,15 @@ namespace shoal::compat {
 using Shape = at::DimVector;
 using Tensors = std::vector<at::Tensor>;
 
-// The gradient of sum(weights * losses) for each parameter, undefined where there is none. Uses up
-// the graph, and leaves every .grad as it was.
+using TakeGradient = std::function<void(std::size_t parameter, const at::Tensor& gradient)>;
+
+// Hands over the dense gradient of sum(weights * losses) for each parameter that has one, as soon
+// as it is known, and keeps none. A custom function that runs a backward pass of its own may bring
+// one in several pieces, which add up. It leaves every .grad as it was.
+void stream_gradients(const at::Tensor& losses, const at::Tensor& weights,
+                      const Tensors& parameters, bool keep_graph, const TakeGradient& take);
+
+// All of those at once, undefined where there is none. Uses up the graph.
 Tensors parameter_gradients(const at::Tensor& losses, const at::Tensor& weights,
                             const Tensors& parameters);
 

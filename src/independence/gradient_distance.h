@@ -6,7 +6,7 @@
 
 namespace shoal::independence {
 
-// A gradient has one tensor for each slot, undefined where it is zero.
+// A gradient has one tensor or one sketch for each slot, undefined where it is zero.
 using Tensors = std::vector<at::Tensor>;
 
 // How far apart two gradients are.

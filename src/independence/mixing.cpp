@@ -81,7 +81,6 @@ Task<> MixingCheck::measure_batch() {
 Task<Verdict> MixingCheck::compare_with_examples() {
   // One example that is not finite spoils autograd's gradient of every other.
   if (!std::isfinite(gradient_norm(batch_.gradient))) {
-    batch_ = {};
     co_await keep_finite_examples();
     if (indices_.numel() < 2) {
       co_return Verdict::postponed;
@@ -114,7 +113,7 @@ Task<Verdict> MixingCheck::judge() {
     losses_agree_ = losses_agree_ &&
                     same_loss_but_for_rounding(batch_.losses[probe], single.losses, batch_.coarse);
   }
-  const double difference = gradient_norm(std::exchange(batch_.gradient, {}));
+  const double difference = gradient_norm(batch_.gradient);
   if (largest == 0) {
     // Constant draws can leave nothing to learn from, such as a mask that hides no token.
     co_return draws_.real + draws_.integer == 0 ? Verdict::independent : Verdict::inconclusive;
@@ -189,17 +188,16 @@ Task<Verdict> MixingCheck::look_closer() const {
 
 Task<MixingCheck::Finding> MixingCheck::examine(std::int64_t probe) const {
   const Measurement in_batch = co_await trial_.measure(indices_, probe);
-  // Frees the other gradient, so that at most two are held.
-  const auto distance_to = [&](Measurement& other) {
-    return distance_between(in_batch.gradient, std::exchange(other.gradient, {}));
+  const auto distance_to = [&](const Measurement& other) {
+    return distance_between(in_batch.gradient, other.gradient);
   };
-  Measurement single = co_await trial_.measure(alone(probe), 0);
+  const Measurement single = co_await trial_.measure(alone(probe), 0);
   const Distance distance = distance_to(single);
   if (distance.relative <= kSameGradient) {
     co_return Finding::same;
   }
   // Some kernels do not repeat themselves, and only what is well above their spread counts.
-  Measurement again = co_await trial_.measure(indices_, probe);
+  const Measurement again = co_await trial_.measure(indices_, probe);
   const double spread = distance_to(again).relative;
   const double same = kSameGradient + kRoundingSpread * spread;
   if (distance.relative <= same) {
@@ -218,7 +216,7 @@ Task<MixingCheck::Finding> MixingCheck::examine(std::int64_t probe) const {
 
   // Among copies of itself the example meets the same kernels, so rounding explains nothing.
   const at::Tensor repeated = alone(probe).repeat({indices_.numel()});
-  Measurement copies = co_await trial_.measure(repeated, probe);
+  const Measurement copies = co_await trial_.measure(repeated, probe);
   const Distance from_copies = distance_to(copies);
   const bool same_kernels = copies.graph == in_batch.graph;
   if (same_kernels && from_copies.relative > same) {

@@ -20,6 +20,7 @@ Trial::Trial(Caller& caller, const Model& model, const model::Slots& slots,
              const SteadyMode::Settings& settings, SeeGraph on_first_call)
     : caller_(caller),
       parameters_(model::parameters_of(slots)),
+      sketcher_(parameters_),
       settings_(settings),
       on_device_(compat::is_treated_as_device(parameters_[0].device())),
       on_first_call_(std::move(on_first_call)),
@@ -70,15 +71,13 @@ Task<Measurement> Trial::measure(at::Tensor indices, Weigh weigh) {
     measurement.losses = plain_values(losses);
     measurement.graph = graph.hash;
     measurement.coarse = on_device_ || graph.has_narrow_floats;
-    measurement.gradient =
-        compat::parameter_gradients(losses, weigh(measurement.losses), parameters_);
+    measurement.gradient.resize(parameters_.size());
+    compat::stream_gradients(losses, weigh(measurement.losses), parameters_, /*keep_graph=*/false,
+                             [&](std::size_t slot, const at::Tensor& piece) {
+                               sketcher_.add(piece, measurement.gradient[slot]);
+                             });
   };
   co_await call(std::move(indices), Draws::same, take_gradient);
-  for (at::Tensor& part : measurement.gradient) {
-    if (part.defined()) {
-      part = part.to_dense();
-    }
-  }
   co_return measurement;
 }
 

@@ -5,6 +5,7 @@
 #include "src/independence/caller.h"
 #include "src/independence/change_agreement.h"
 #include "src/independence/gradient_distance.h"
+#include "src/independence/sketch.h"
 #include "src/independence/steady_mode.h"
 
 namespace shoal::independence {
@@ -14,7 +15,7 @@ using UseLosses = std::function<void(const at::Tensor& losses)>;
 // The losses of a batch, and the gradient of a weighted sum of them.
 struct Measurement {
   at::Tensor losses;  // in double, on the CPU
-  Tensors gradient;
+  Tensors gradient;   // as sketches
   // Equal for two graphs with the same operations and shapes, which then round alike.
   std::size_t graph = 0;
   // Whether half precision or TF32 may have been at work.
@@ -40,6 +41,7 @@ class Trial {
   // With the gradient of the example at `position`, and only its loss.
   Task<Measurement> measure(at::Tensor indices, std::int64_t position);
 
+  const Sketcher& sketcher() const { return sketcher_; }
   clipping::Witness& witness() const { return caller_.witness(); }
   // In the latest call's forward pass.
   ReplacedDraws replaced_draws() const { return replaced_draws_; }
@@ -55,6 +57,7 @@ class Trial {
  private:
   Caller& caller_;
   Tensors parameters_;
+  Sketcher sketcher_;
   SteadyMode::Settings settings_;
   bool on_device_;
   SeeGraph on_first_call_;

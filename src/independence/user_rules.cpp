@@ -32,7 +32,7 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
     }
     streams.hand_back();
     for (const model::Slot& slot : slots) {
-      from_graph.push_back(slot.view_of(sum));
+      trial.sketcher().add(slot.view_of(sum), from_graph.emplace_back());
     }
   };
   co_await trial.call(indices, Trial::Draws::same, add_from_graph);
