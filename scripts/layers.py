@@ -57,9 +57,11 @@ PUBLIC_HEADERS = {
 # A module of the Python package may import those on earlier lines, even if only for their types.
 PYTHON_MODULES = [
     "_errors _lines _nested _numpy _plain_torch _privacy _training",
+    "_dtensors _fsdp_units",
+    "_shard_files _sharded_model",
     "_batch_norm _collation _example_losses _grouped _losses _model _packed_samples _ranks _signals _torch_version _trace",
     "_loading _shards _state _training_step _worker_seeds",
-    "_optimizer _outside_updates _steps",
+    "_export _optimizer _outside_updates _steps",
     "_engine",
     "_front_ends",
     "hf lightning opacus",

@@ -20,6 +20,11 @@ class Module;
 
 namespace shoal {
 
+namespace detail {
+struct Sharding;
+struct ShardFiles;
+}  // namespace detail
+
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
 /// Maps a one-dimensional int64 tensor of dataset indices to one loss for each of them.
@@ -55,6 +60,9 @@ struct Model {
   };
   /// Whether the code that is running is that of a scaler of losses, such as Python's GradScaler.
   std::function<bool()> is_in_gradient_scaler = [] { return false; };
+  /// Only the Python package sets these, since FSDP2 and its checkpoints exist only in Python.
+  std::shared_ptr<const detail::Sharding> sharding;
+  std::shared_ptr<const detail::ShardFiles> shard_files;
 
   // The conversions are implicit, so that a model is passed as it is.
   Model(NamedTensors named_parameters);

@@ -9,9 +9,12 @@
 #include "privacy/base/require.h"
 #include "shoal/privacy/errors.h"
 #include "src/checkpoint/record.h"
+#include "src/checkpoint/shard_directory.h"
 #include "src/checkpoint/tensors.h"
+#include "src/compat/memory.h"
 #include "src/compat/tensors.h"
 #include "src/model/gradients.h"
+#include "src/model/sharding.h"
 
 namespace shoal::checkpoint {
 namespace {
@@ -42,12 +45,22 @@ TensorsByName weights_by_name(const Subject& subject, bool trainable_only) {
   return weights;
 }
 
+const detail::ShardedParameter* sharded_in(const Model& model, const at::Tensor& weight) {
+  return detail::find_sharded(model.sharding.get(), weight);
+}
+
+// The tensor that the user holds, which has the weight's real shape.
+at::Tensor handle_of(const Model& model, const at::Tensor& weight) {
+  const detail::ShardedParameter* sharded = sharded_in(model, weight);
+  return sharded == nullptr ? weight : sharded->handle;
+}
+
 Descriptions describe_parameters(const Model& model) {
   Descriptions descriptions;
   for (const auto& [name, tensor] : model.parameters) {
     if (tensor.defined()) {
-      descriptions[name] =
-          (tensor.requires_grad() ? "trainable " : "frozen ") + type_and_shape(tensor);
+      descriptions[name] = (tensor.requires_grad() ? "trainable " : "frozen ") +
+                           type_and_shape(handle_of(model, tensor));
     }
   }
   return descriptions;
@@ -63,12 +76,6 @@ std::vector<std::string> names_of_optimized(const Model& model, const Optimizer&
     optimized.push_back(names[compat::identity_of(tensor)]);
   }
   return optimized;
-}
-
-void append_under(std::string_view prefix, const NamedTensors& tensors, NamedTensors& all) {
-  for (const auto& [name, tensor] : tensors) {
-    all.emplace_back(std::string(prefix) + name, tensor);
-  }
 }
 
 void require_no_difference(const std::filesystem::path& path, std::string_view subject,
@@ -103,7 +110,9 @@ std::vector<std::string> model_differences(const Record& record, const Header& h
     }
     if (auto& [saved, own] = sides[stored.name]; saved == own) {
       saved = type_and_shape(stored);
-      own = weights.contains(stored.name) ? type_and_shape(weights.at(stored.name)) : "";
+      own = weights.contains(stored.name)
+                ? type_and_shape(handle_of(model, weights.at(stored.name)))
+                : "";
     }
   }
   std::vector<std::string> differences;
@@ -137,7 +146,7 @@ SavedState copy_of_state(SavedState state) {
   return state;
 }
 
-void restore_weights(const Loaded& loaded, const TensorsByName& weights) {
+void restore_weights(const Loaded& loaded, const Model& model, const TensorsByName& weights) {
   const at::NoGradGuard no_grad;
   for (const StoredTensor& stored : loaded.header().tensors) {
     if (stored.name.starts_with(kReservedPrefix)) {
@@ -145,6 +154,11 @@ void restore_weights(const Loaded& loaded, const TensorsByName& weights) {
     }
     at::Tensor target = weights.at(stored.name);
     at::Tensor source = loaded.tensor(stored);
+    if (const detail::ShardedParameter* sharded = sharded_in(model, target)) {
+      const std::int64_t length = sharded->chunk_length(model.sharding->ranks);
+      const std::int64_t first = model.sharding->group->rank() * length;
+      source = source.slice(sharded->dim, first, first + length).reshape(target.sizes());
+    }
     // An expanded buffer, such as position ids, can only be written where it has memory.
     for (std::int64_t dim = 0; dim < target.dim(); ++dim) {
       if (target.stride(dim) == 0 && target.size(dim) > 1) {
@@ -164,18 +178,43 @@ void require_whole_update(const Subject& subject) {
   }
 }
 
-void write(const Subject& subject, const std::filesystem::path& path, const TensorsByName& weights,
-           const SavedState& extra) {
-  NamedTensors tensors;
+// A checkpoint's tensors, by the kind of file that they go to.
+struct Contents {
+  NamedTensors whole;
+  NamedTensors sharded;
+  std::vector<std::string> sharded_weights;
+  std::string optimizer;
+  std::string extra;
+};
+
+Contents contents_of(const Subject& subject, const TensorsByName& weights,
+                     const SavedState& extra) {
+  Contents contents{.extra = extra.json};
   for (const auto& [name, tensor] : weights) {
     detail::require(!name.starts_with(kReservedPrefix), "a weight's name must not start with \"",
                     kReservedPrefix, "\", got ", name);
-    tensors.emplace_back(name, tensor);
+    if (const detail::ShardedParameter* sharded = sharded_in(subject.model, tensor)) {
+      contents.sharded.emplace_back(name, sharded->handle);
+      contents.sharded_weights.push_back(name);
+    } else {
+      contents.whole.emplace_back(name, tensor);
+    }
   }
   const SavedState optimizer = subject.optimizer.save_state();
-  append_under(kOptimizerPrefix, optimizer.tensors, tensors);
-  append_under(kExtraPrefix, extra.tensors, tensors);
+  contents.optimizer = optimizer.json;
+  for (const auto& [name, tensor] : optimizer.tensors) {
+    const bool is_sharded = subject.model.sharding && compat::is_wrapper(tensor);
+    (is_sharded ? contents.sharded : contents.whole)
+        .emplace_back(std::string(kOptimizerPrefix) + name, tensor);
+  }
+  for (const auto& [name, tensor] : extra.tensors) {
+    contents.whole.emplace_back(std::string(kExtraPrefix) + name, tensor);
+  }
+  return contents;
+}
 
+void write(const Subject& subject, const std::filesystem::path& path, const Contents& contents,
+           const std::optional<ShardList>& shards = std::nullopt) {
   const detail::ResumePoint point = subject.run.resume_point();
   const clipping::Bounds& bounds = subject.clipper.bounds();
   Record record{.plan = subject.run.plan(),
@@ -184,8 +223,9 @@ void write(const Subject& subject, const std::filesystem::path& path, const Tens
                 .clipping = bounds.description(),
                 .parameters = describe_parameters(subject.model),
                 .optimized = names_of_optimized(subject.model, subject.optimizer),
-                .optimizer = optimizer.json,
-                .extra = extra.json};
+                .optimizer = contents.optimizer,
+                .extra = contents.extra,
+                .shards = shards};
   for (const auto& [name, tensor] : subject.model.parameters) {
     if (subject.trained.contains(name) && !tensor.requires_grad()) {
       record.frozen_since.push_back(name);
@@ -194,35 +234,77 @@ void write(const Subject& subject, const std::filesystem::path& path, const Tens
   if (bounds.counts()) {
     record.adaptive_clip_norm = bounds.clip_norm();
   }
-  write_tensors(path, record.to_metadata(), tensors);
+  write_tensors(path, record.to_metadata(), contents.whole);
+}
+
+void save_sharded(const Subject& subject, const std::filesystem::path& path,
+                  const SavedState& extra, bool trainable_only) {
+  const World& world = subject.run.world();
+  Contents contents;
+  detail::Communicator(world).together("save()", [&] {
+    require_whole_update(subject);
+    contents = contents_of(subject, weights_by_name(subject, trainable_only), extra);
+  });
+  const bool is_first_replica = subject.model.sharding->replicas->rank() == 0;
+  write_shards(path, world, *subject.model.shard_files,
+               is_first_replica ? contents.sharded : NamedTensors(), [&](ShardList shards) {
+                 shards.weights = contents.sharded_weights;
+                 write(subject, main_file_in(path), contents, shards);
+               });
 }
 
 }  // namespace
 
-bool exists(const World& world, const std::filesystem::path& path) {
-  // A file that cannot be looked at may be there, and load() then says what is wrong.
-  std::error_code ignored;
-  const bool found = world.rank() == 0 && std::filesystem::symlink_status(path, ignored).type() !=
-                                              std::filesystem::file_type::not_found;
-  return !detail::Communicator(world).broadcast_text(found ? "found" : "").empty();
+bool exists(const Subject& subject, const std::filesystem::path& path) {
+  const auto look = [&](detail::Words& found) {
+    if (subject.run.world().rank() != 0) {
+      return;
+    }
+    if (subject.model.sharding) {
+      require_room_for_directory(path);
+    }
+    // A file that cannot be looked at may be there, and load() then says what is wrong.
+    std::error_code ignored;
+    found[0] = std::filesystem::symlink_status(main_file_of(path), ignored).type() !=
+               std::filesystem::file_type::not_found;
+  };
+  const detail::Meeting meeting =
+      detail::Communicator(subject.run.world()).meet("start_or_resume()", look);
+  meeting.throw_if_failed();
+  return meeting.words[0][0] != 0;
 }
 
 void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,
           bool trainable_only) {
+  if (subject.model.sharding) {
+    save_sharded(subject, path, extra, trainable_only);
+    return;
+  }
   const World& world = subject.run.world();
   detail::Communicator(world).together("save()", [&] {
     require_whole_update(subject);
     if (world.rank() != 0) {
       return;
     }
-    write(subject, path, weights_by_name(subject, trainable_only), extra);
+    // A run that was sharded before may go on saving where it did.
+    std::error_code ignored;
+    const bool was_sharded = std::filesystem::exists(main_file_in(path), ignored);
+    write(subject, was_sharded ? main_file_in(path) : path,
+          contents_of(subject, weights_by_name(subject, trainable_only), extra));
+    if (was_sharded) {
+      remove_shards_except(path, "");
+    }
   });
 }
 
 void save_without_weights(const Subject& subject, const std::filesystem::path& path) {
   require_whole_update(subject);
   if (subject.run.world().rank() == 0) {
-    write(subject, path, {}, {});
+    const Contents contents = contents_of(subject, {}, {});
+    detail::require(contents.sharded.empty(),
+                    "the optimizer's state is sharded, so one rank cannot save it. Call save() on "
+                    "all ranks");
+    write(subject, path, contents);
   }
 }
 
@@ -231,7 +313,8 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
   const Model& model = subject.model;
   const Optimizer& optimizer = subject.optimizer;
   const detail::Communicator communicator(subject.run.world());
-  const Loaded loaded(path, subject.run.world());
+  const std::filesystem::path main_file = main_file_of(path);
+  const Loaded loaded(main_file, subject.run.world());
   const auto record = Record::from_metadata(loaded.header().metadata, path.string());
 
   SavedState extra;
@@ -255,11 +338,21 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
     }
     extra = {loaded.tensors_under(kExtraPrefix), record.extra};
     earlier_optimizer = copy_of_state(optimizer.save_state());
+    if (record.shards && !model.shard_files) {
+      throw FileError(detail::text("checkpoint ", path.string(),
+                                   " is sharded, and only shoal's Python package reads shards"));
+    }
+    if (record.shards) {
+      verified_shards(main_file, *record.shards, subject.run.world());
+    }
   });
 
   // The optimizer and the ledger may each refuse, and only the optimizer can be put back.
   try {
     communicator.together("loading the optimizer", [&] {
+      if (record.shards) {
+        model.shard_files->open(main_file.parent_path() / record.shards->directory);
+      }
       optimizer.load_state({loaded.tensors_under(kOptimizerPrefix), record.optimizer});
     });
     subject.run.resume({record.position, record.order_seed}, record.plan, assume_no_lost_steps);
@@ -269,7 +362,14 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
   }
 
   communicator.together("loading the weights", [&] {
-    restore_weights(loaded, weights);
+    restore_weights(loaded, model, weights);
+    if (record.shards) {
+      NamedTensors in_shards;
+      for (const std::string& name : record.shards->weights) {
+        in_shards.emplace_back(name, handle_of(model, weights.at(name)));
+      }
+      model.shard_files->read(in_shards);
+    }
     subject.trained.insert(record.frozen_since.begin(), record.frozen_since.end());
     for (const auto& [name, tensor] : model.parameters) {
       if (tensor.defined() && tensor.requires_grad()) {
@@ -289,6 +389,23 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
     }
   });
   return extra;
+}
+
+std::pair<NamedTensors, std::optional<std::filesystem::path>> unsharded_weights(
+    const std::filesystem::path& path) {
+  const std::filesystem::path main_file = main_file_of(path);
+  const Loaded loaded(main_file, World::alone());
+  const auto record = Record::from_metadata(loaded.header().metadata, path.string());
+  NamedTensors weights;
+  for (const StoredTensor& stored : loaded.header().tensors) {
+    if (!stored.name.starts_with(kReservedPrefix)) {
+      weights.emplace_back(stored.name, loaded.tensor(stored));
+    }
+  }
+  if (!record.shards) {
+    return {weights, std::nullopt};
+  }
+  return {weights, verified_shards(main_file, *record.shards, World::alone())};
 }
 
 }  // namespace shoal::checkpoint

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -25,7 +26,8 @@ struct Subject {
 };
 
 // As rank 0 sees it, so that the ranks agree.
-bool exists(const World& world, const std::filesystem::path& path);
+// It throws FileError if this model could resume from there, but not save there again.
+bool exists(const Subject& subject, const std::filesystem::path& path);
 
 void save(const Subject& subject, const std::filesystem::path& path, const SavedState& extra,
           bool trainable_only);
@@ -36,5 +38,9 @@ void save_without_weights(const Subject& subject, const std::filesystem::path& p
 // Returns the checkpoint's `extra`. If it refuses, nothing has changed.
 SavedState load(const Subject& subject, const std::filesystem::path& path,
                 bool assume_no_lost_steps);
+
+// Not collective. The weights in a checkpoint's main file, and where its checked shards lie.
+std::pair<NamedTensors, std::optional<std::filesystem::path>> unsharded_weights(
+    const std::filesystem::path& path);
 
 }  // namespace shoal::checkpoint

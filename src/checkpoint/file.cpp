@@ -23,7 +23,7 @@ using detail::text;
 
 static_assert(std::endian::native == std::endian::little, "tensors are stored as they lie");
 
-constexpr std::int64_t kFormatVersion = 2;
+constexpr std::int64_t kFormatVersion = 3;
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kChecksumName = "shoal/checksum";
 constexpr std::int64_t kChecksumSize = 32;

@@ -6,6 +6,28 @@
 #include "shoal/privacy/errors.h"
 
 namespace shoal::checkpoint {
+namespace {
+
+ShardList shard_list_from(const nlohmann::json& shards) {
+  ShardList list;
+  shards.at("directory").get_to(list.directory);
+  shards.at("digests").get_to(list.digests);
+  shards.at("weights").get_to(list.weights);
+  const auto is_plain = [](const auto& file) { return file.first.find('/') == std::string::npos; };
+  detail::require(
+      ShardList::is_directory_name(list.directory) && std::ranges::all_of(list.digests, is_plain),
+      "\"shards\" names a file outside the checkpoint");
+  return list;
+}
+
+}  // namespace
+
+bool ShardList::is_directory_name(const std::string& name) {
+  constexpr std::size_t kDigits = 32;
+  const std::size_t start = std::string_view(kPrefix).size();
+  return name.starts_with(kPrefix) && name.size() == start + kDigits &&
+         name.find_first_not_of("0123456789abcdef", start) == std::string::npos;
+}
 
 Metadata Record::to_metadata() const {
   nlohmann::json engine{
@@ -19,7 +41,13 @@ Metadata Record::to_metadata() const {
   if (adaptive_clip_norm) {
     engine["adaptive_clip_norm"] = *adaptive_clip_norm;
   }
-  return {{kVersionKey, detail::correlated_in(plan.noise()) != nullptr ? "2" : "1"},
+  if (shards) {
+    engine["shards"] = {{"directory", shards->directory},
+                        {"digests", shards->digests},
+                        {"weights", shards->weights}};
+  }
+  const char* const whole_version = detail::correlated_in(plan.noise()) != nullptr ? "2" : "1";
+  return {{kVersionKey, shards ? "3" : whole_version},
           {"plan", plan.to_json()},
           {"position", position.to_json()},
           {"engine", detail::json_line(engine)},
@@ -51,6 +79,12 @@ Record Record::from_metadata(const Metadata& metadata, const std::string& name) 
     if (engine.contains("adaptive_clip_norm")) {
       record.adaptive_clip_norm = engine.at("adaptive_clip_norm").get<double>();
       detail::require_positive("adaptive_clip_norm", *record.adaptive_clip_norm);
+    }
+    if (engine.contains("shards")) {
+      record.shards = shard_list_from(engine.at("shards"));
+      for (const std::string& weight : record.shards->weights) {
+        detail::require(record.parameters.contains(weight), "\"shards\" names an unknown weight");
+      }
     }
     return record;
   } catch (const std::exception& error) {

@@ -10,6 +10,19 @@
 
 namespace shoal::checkpoint {
 
+// The files that hold a checkpoint's sharded tensors.
+struct ShardList {
+  static constexpr const char* kPrefix = "shards-";
+  static bool is_directory_name(const std::string& name);
+
+  // Beside the file with the record.
+  std::string directory;
+  // The SHA-256 of each, by its name.
+  std::map<std::string, std::string> digests;
+  // The parameters among those tensors.
+  std::vector<std::string> weights;
+};
+
 // What a checkpoint says besides its tensors. Nothing here needs LibTorch.
 struct Record {
   Plan plan;
@@ -28,6 +41,7 @@ struct Record {
   // The JSON halves of two SavedStates.
   std::string optimizer;
   std::string extra;
+  std::optional<ShardList> shards;
 
   Metadata to_metadata() const;
   // `name` stands for the file in a FileError.

@@ -119,7 +119,7 @@ void Bounds::assign_by_name(const LayerBounds& layers, const model::Slots& slots
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
     const LayerBounds::value_type* closest = nullptr;
     for (const auto& [name, parameter] : names) {
-      if (!parameter.is_same(slots[slot].parameter)) {
+      if (!parameter.is_same(slots[slot].listed())) {
         continue;
       }
       for (const auto& layer : layers) {

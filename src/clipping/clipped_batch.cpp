@@ -24,14 +24,14 @@ constexpr double kCoarseAim = 1 - 1e-3;
 
 ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness& witness,
                            const Slots& slots, const Bounds& bounds,
-                           std::unique_ptr<const Backend> backend, at::Tensor sum, KeptMemory& kept,
+                           std::unique_ptr<const Backend> backend, model::Sum sum, KeptMemory& kept,
                            compat::HostTransfer& transfer)
     : bounds_(bounds),
       backend_(std::move(backend)),
       sum_(std::move(sum)),
       examples_(losses.numel()),
-      streams_(sum_.device()) {
-  NormTally fine(*backend_, bounds.groups(), examples_, sum_.device());
+      streams_(sum_.flat.device()) {
+  NormTally fine(*backend_, bounds.groups(), examples_, sum_.flat.device());
   NormTally coarse = fine;
   const auto take = [&](Part part) {
     NormTally& tally = part.term->is_coarse(*backend_) ? coarse : fine;
@@ -42,6 +42,7 @@ ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness
   const auto group_of = [&](std::size_t slot) { return bounds.group_of(slot); };
   find_example_gradients(losses, trace,
                          {slots, *backend_, kept, streams_, witness, group_of, take});
+  sort_by_window(parts_);
 
   const compat::FullPrecision full_precision;
   const at::Tensor verdicts =
@@ -70,9 +71,9 @@ std::vector<at::Tensor> ClippedBatch::weigh(const at::Tensor& fine_norms,
   const at::Tensor total = value.sum(0);
 
   // Accuracy matters less in a small part of the gradient that is far from its bound.
-  const at::Tensor scale = bounds_.groups() == 1
-                               ? value
-                               : value.maximum(bounds_.on(sum_.device()).square().minimum(total));
+  const at::Tensor scale =
+      bounds_.groups() == 1 ? value
+                            : value.maximum(bounds_.on(sum_.flat.device()).square().minimum(total));
   const at::Tensor tolerated =
       scale.clamp_min(kSmallestInFloat).mul_(is_coarse ? kToleratedCoarseError : kToleratedError);
   const bool bounds_fit = bounds_.smallest() * bounds_.smallest() >= kSmallestInFloat;
@@ -85,7 +86,7 @@ std::vector<at::Tensor> ClippedBatch::weigh(const at::Tensor& fine_norms,
     factors = at::where(factors.eq(1), factors, factors * kCoarseAim);
   }
   // A weight of one rounds nothing, so those examples can still be done in double.
-  all_weights_ = factors.masked_fill_(reliable.logical_not(), 1).to(sum_.scalar_type());
+  all_weights_ = factors.masked_fill_(reliable.logical_not(), 1).to(sum_.flat.scalar_type());
   for (const at::Tensor& of_group : all_weights_.unbind()) {
     weights_.emplace_back(of_group);
   }
@@ -94,7 +95,7 @@ std::vector<at::Tensor> ClippedBatch::weigh(const at::Tensor& fine_norms,
 }
 
 at::Tensor ClippedBatch::is_within_bounds_after_scaling(const at::Tensor& fine_norms) {
-  NormTally scaled(*backend_, bounds_.groups(), examples_, sum_.device());
+  NormTally scaled(*backend_, bounds_.groups(), examples_, sum_.flat.device());
   for (const Part& part : parts_) {
     if (part.term->is_coarse(*backend_)) {
       part.term->scale(*backend_, weights_[part.group].values());
@@ -104,7 +105,7 @@ at::Tensor ClippedBatch::is_within_bounds_after_scaling(const at::Tensor& fine_n
   }
   const at::Tensor added =
       scaled.totals().addcmul_(fine_norms, all_weights_.to(at::kDouble).square()).sum(0);
-  return added.le(bounds_.on(sum_.device()).square() * (1 + kIgnoredError)).all(0);
+  return added.le(bounds_.on(sum_.flat.device()).square() * (1 + kIgnoredError)).all(0);
 }
 
 double ClippedBatch::add_alone(std::int64_t example, at::ScalarType type) const {
@@ -132,12 +133,13 @@ BatchFigures ClippedBatch::add_to_sum() {
       figures.norms[example] = voting.emplace_back(std::sqrt(verdicts[example]));
     } else {
       erased.push_back(example);
-      figures.norms[example] = add_alone(example, is_reliable ? sum_.scalar_type() : at::kDouble);
+      figures.norms[example] =
+          add_alone(example, is_reliable ? sum_.flat.scalar_type() : at::kDouble);
     }
   }
 
   const at::Tensor erased_examples =
-      erased.empty() ? at::Tensor() : compat::sent_to(sum_.device(), at::tensor(erased));
+      erased.empty() ? at::Tensor() : compat::sent_to(sum_.flat.device(), at::tensor(erased));
   // Last first: those are the tensors still in the cache.
   for (; !parts_.empty(); parts_.pop_back()) {
     const Part& part = parts_.back();
@@ -147,7 +149,8 @@ BatchFigures ClippedBatch::add_to_sum() {
     part.add_weighted(*backend_, sum_,
                       part.term->is_coarse(*backend_) ? nullptr : &weights_[part.group]);
   }
-  bounds_.add_votes(voting, sum_);
+  sum_.close_window();
+  bounds_.add_votes(voting, sum_.flat);
   return figures;
 }
 

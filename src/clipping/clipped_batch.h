@@ -23,7 +23,7 @@ class ClippedBatch {
   // Runs the backward pass, which uses up the graph, and does not wait for the device. What the
   // host must know goes by `transfer`. `trace` is that of `losses`.
   ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness& witness, const Slots& slots,
-               const Bounds& bounds, std::unique_ptr<const Backend> backend, at::Tensor sum,
+               const Bounds& bounds, std::unique_ptr<const Backend> backend, model::Sum sum,
                KeptMemory& kept, compat::HostTransfer& transfer);
   ClippedBatch(const ClippedBatch&) = delete;
   ClippedBatch& operator=(const ClippedBatch&) = delete;
@@ -42,7 +42,7 @@ class ClippedBatch {
 
   const Bounds& bounds_;
   std::unique_ptr<const Backend> backend_;
-  at::Tensor sum_;
+  model::Sum sum_;
   std::int64_t examples_;
   compat::StreamOrder streams_;
   std::vector<Part> parts_;

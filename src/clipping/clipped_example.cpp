@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "src/clipping/backends/choice.h"
 #include "src/compat/device.h"
 #include "src/compat/full_precision.h"
 
@@ -11,9 +12,9 @@ namespace shoal::clipping {
 
 double add_clipped_example(const std::vector<Part>& parts, const GradientOfPart& gradient,
                            at::ScalarType type, const Bounds& bounds, const Backend& backend,
-                           const at::Tensor& sum) {
+                           const model::Sum& sum) {
   const compat::FullPrecision full_precision;
-  NormTally tally(backend, bounds.groups(), /*examples=*/1, sum.device());
+  NormTally tally(backend, bounds.groups(), /*examples=*/1, sum.flat.device());
   for (const Part& part : parts) {
     tally.set_group(part.group);
     tally.add_rows(gradient(part, type).unsqueeze(0));
@@ -35,8 +36,26 @@ double add_clipped_example(const std::vector<Part>& parts, const GradientOfPart&
   for (const Part& part : parts) {
     part.add_to(sum, gradient(part, type), factors[part.group]);
   }
-  bounds.add_votes({norm}, sum);
+  sum.close_window();
+  bounds.add_votes({norm}, sum.flat);
   return norm;
+}
+
+double norm_of(const Tensors& tensors) {
+  const auto squared_norm = [&](bool in_double) {
+    Tensors squares;
+    for (const at::Tensor& part : tensors) {
+      if (part.defined()) {
+        squares.push_back(
+            plain_backend(part.device())
+                .squared_row_norms((in_double ? part.to(at::kDouble) : part).unsqueeze(0)));
+      }
+    }
+    return squares.empty() ? 0 : at::cat(squares).sum().item<double>();
+  };
+  const double quick = squared_norm(false);
+  const bool in_range = quick > kSmallestInFloat && quick < kLargestInFloat;
+  return std::sqrt(in_range ? quick : squared_norm(true));
 }
 
 }  // namespace shoal::clipping

@@ -12,12 +12,15 @@ namespace shoal::clipping {
 // norm and once for the sum, so that only one part is in memory at a time.
 using GradientOfPart = std::function<at::Tensor(const Part& part, at::ScalarType type)>;
 
-// Scales one example's gradient to its bounds, and adds it and its vote to the flat sum. It works
+// Scales one example's gradient to its bounds, and adds it and its vote to the sum. It works
 // in `type`, or in double where float32's range is too small. Returns the norm, or adds nothing and
 // returns NaN if the gradient is not finite.
 double add_clipped_example(const std::vector<Part>& parts, const GradientOfPart& gradient,
                            at::ScalarType type, const Bounds& bounds, const Backend& backend,
-                           const at::Tensor& sum);
+                           const model::Sum& sum);
+
+// Of all these together, at any magnitude. Undefined ones count as zero. It waits for the device.
+double norm_of(const Tensors& tensors);
 
 // Squared norms and bounds outside this range overflow or underflow in float32.
 inline constexpr double kLargestInFloat = 1e30;

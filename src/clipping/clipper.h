@@ -12,7 +12,7 @@
 
 namespace shoal::clipping {
 
-// Adds each example's clipped gradient to a flat sum. It takes for granted that each loss depends
+// Adds each example's clipped gradient to the sum. It takes for granted that each loss depends
 // on its own example alone.
 class Clipper {
  public:
@@ -23,7 +23,7 @@ class Clipper {
   // Fits the bounds to the slots, if those have changed. Throws as the constructor does.
   void follow_slots();
 
-  // The length of the flat sum: the slots, then any private loss, then adaptive clipping's count.
+  // The length of the flat sum: its slots, then any private loss, then adaptive clipping's count.
   std::int64_t sum_size() const;
 
   // Each of these uses up the graph.
@@ -32,10 +32,10 @@ class Clipper {
   // `sum`, until add_batch() gets the result. Throws Unsupported if the graph cannot give each
   // example's gradient.
   std::unique_ptr<ClippedBatch> clip_batch(const at::Tensor& losses, Witness& witness,
-                                           const at::Tensor& sum, compat::HostTransfer& transfer);
-  BatchFigures add_example(const at::Tensor& loss, const at::Tensor& sum) const;
+                                           const model::Sum& sum, compat::HostTransfer& transfer);
+  BatchFigures add_example(const at::Tensor& loss, const model::Sum& sum) const;
 
-  BatchFigures add_batch(ClippedBatch& batch, const at::Tensor& sum) const;
+  BatchFigures add_batch(ClippedBatch& batch, const model::Sum& sum) const;
 
   // Both take the released sum, noised and divided by the plan's batch size. Call them in this
   // order, as the loss was scaled by the bound.
@@ -47,7 +47,9 @@ class Clipper {
   void restore_clip_norm(double clip_norm) { bounds_.restore(clip_norm); }
 
  private:
-  void add_losses(const std::vector<double>& losses, const at::Tensor& sum) const;
+  bool holds_whole_gradient() const;
+  double add_whole_example(const at::Tensor& loss, const model::Sum& sum) const;
+  void add_losses(const std::vector<double>& losses, const model::Sum& sum) const;
 
   const model::Parameters& parameters_;
   std::int64_t fingerprint_;

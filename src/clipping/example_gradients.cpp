@@ -207,7 +207,7 @@ class Collector {
     }
     for (Use& use : uses) {
       use.view.offset += slots_[slot].offset;
-      Part part{pass_.group_of(slot), std::move(use.term), {use.view}};
+      Part part{pass_.group_of(slot), std::move(use.term), {use.view}, slots_[slot].window};
       if (is_worth_bundling(part, pass_.backend)) {
         small_parts_.push_back(std::move(part));
       } else {

@@ -2,7 +2,9 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <map>
+#include <tuple>
 
 namespace shoal::clipping {
 namespace {
@@ -15,27 +17,32 @@ const at::Tensor& dense_gradients_of(const Part& part) {
 
 }  // namespace
 
-void Part::add_to(const at::Tensor& sum, const at::Tensor& values, double factor) const {
+void Part::add_to(const model::Sum& sum, const at::Tensor& values, double factor) const {
+  const at::Tensor base = sum.window(window);
   if (places.size() == 1) {
-    places[0].of(sum).add_(values, factor);
+    places[0].of(base).add_(values, factor);
     return;
   }
   Tensors targets;
   std::vector<std::int64_t> lengths;
   for (const View& place : places) {
-    targets.push_back(place.of(sum));
+    targets.push_back(place.of(base));
     lengths.push_back(place.sizes[0]);
   }
   at::_foreach_add_(targets, values.split_with_sizes(lengths), factor);
 }
 
-void Part::add_weighted(const Backend& backend, const at::Tensor& sum,
+void Part::add_weighted(const Backend& backend, const model::Sum& sum,
                         const Weights* weights) const {
   if (places.size() == 1) {
-    term->add_weighted(backend, places[0].of(sum), weights);
+    term->add_weighted(backend, places[0].of(sum.window(window)), weights);
   } else {
     add_to(sum, backend.weighted_sum(dense_gradients_of(*this), *weights));
   }
+}
+
+void sort_by_window(std::vector<Part>& parts) {
+  std::ranges::stable_sort(parts, {}, &Part::window);
 }
 
 bool is_worth_bundling(const Part& part, const Backend& backend) {
@@ -52,15 +59,19 @@ std::vector<Part> bundled(const std::vector<Part>& parts, const Backend& backend
     std::int64_t values = 0;
   };
   std::vector<Part> result;
-  const auto finish = [&](std::size_t group, Bundle bundle) {
-    result.push_back({group, dense_term(at::cat(bundle.rows, 1)), std::move(bundle.places)});
+  using Kind = std::tuple<std::size_t, std::size_t, at::ScalarType>;
+  const auto finish = [&](const Kind& kind, Bundle bundle) {
+    const auto [group, window, type] = kind;
+    result.push_back(
+        {group, dense_term(at::cat(bundle.rows, 1)), std::move(bundle.places), window});
   };
-  std::map<std::pair<std::size_t, at::ScalarType>, Bundle> bundles;
+  std::map<Kind, Bundle> bundles;
   for (const Part& part : parts) {
     const at::Tensor& gradients = dense_gradients_of(part);
-    Bundle& bundle = bundles[{part.group, gradients.scalar_type()}];
+    const Kind kind{part.group, part.window, gradients.scalar_type()};
+    Bundle& bundle = bundles[kind];
     if (bundle.values + gradients.numel() > backend.traits().values_in_launch) {
-      finish(part.group, std::exchange(bundle, {}));
+      finish(kind, std::exchange(bundle, {}));
     }
     const std::int64_t length = gradients.numel() / gradients.size(0);
     bundle.rows.push_back(light_reshape(gradients, {gradients.size(0), length}));
@@ -68,7 +79,7 @@ std::vector<Part> bundled(const std::vector<Part>& parts, const Backend& backend
     bundle.values += gradients.numel();
   }
   for (auto& [kind, bundle] : bundles) {
-    finish(kind.first, std::move(bundle));
+    finish(kind, std::move(bundle));
   }
   return result;
 }

@@ -4,24 +4,30 @@
 
 #include "src/clipping/graph/view.h"
 #include "src/clipping/terms/term.h"
+#include "src/model/sum.h"
 
 namespace shoal::clipping {
 
-// Each example's gradient at some places of the flat sum, all in one group. Parts do not overlap.
+// Each example's gradient at some places of the sum, all in one group and one window. Parts do not
+// overlap.
 struct Part {
   std::size_t group = 0;
   TermPtr term;
   // One of the term's shape, or several runs of values that the term holds end to end.
   std::vector<View> places;
+  std::size_t window = 0;
 
   // `values` has the term's shape.
-  void add_to(const at::Tensor& sum, const at::Tensor& values, double factor = 1) const;
-  void add_weighted(const Backend& backend, const at::Tensor& sum, const Weights* weights) const;
+  void add_to(const model::Sum& sum, const at::Tensor& values, double factor = 1) const;
+  void add_weighted(const Backend& backend, const model::Sum& sum, const Weights* weights) const;
 };
+
+// So that each window is opened once.
+void sort_by_window(std::vector<Part>& parts);
 
 // Whether the part is so small that a launch of its own would cost more than its arithmetic.
 bool is_worth_bundling(const Part& part, const Backend& backend);
-// Joins such parts, as far as their groups, their types and the back end allow.
+// Joins such parts, as far as their groups, windows and types and the back end allow.
 std::vector<Part> bundled(const std::vector<Part>& parts, const Backend& backend);
 
 }  // namespace shoal::clipping

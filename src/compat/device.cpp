@@ -46,6 +46,12 @@ std::vector<std::int64_t> integers_of(const at::Tensor& tensor) {
   return {first, first + values.numel()};
 }
 
+void wait_for_current_stream(at::Device device) {
+  if (!device.is_cpu()) {
+    c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
+  }
+}
+
 at::Tensor sent_to(at::Device device, const at::Tensor& values) {
   // The driver has read memory that is not pinned by the time that the call returns.
   return values.to(values.options().device(device), /*non_blocking=*/true);

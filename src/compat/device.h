@@ -22,6 +22,7 @@ int cuda_major_version();
 std::filesystem::path libtorch_directory();
 // The cudaStream_t that is current on a GPU.
 void* current_stream_handle(at::Device device);
+void wait_for_current_stream(at::Device device);
 
 // A small tensor of the host's, on `device`, without a wait.
 at::Tensor sent_to(at::Device device, const at::Tensor& values);

@@ -5,9 +5,11 @@
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/functions/tensor.h>
 
+#include <algorithm>
 #include <string_view>
 #include <unordered_set>
 
+#include "src/compat/observers.h"
 #include "src/compat/own_node.h"
 
 namespace shoal::compat {
@@ -85,8 +87,9 @@ bool Node::is_builtin() const {
 bool Node::has_gradient_hooks() const {
   auto& node = *backward_;
   // A leaf's own node never runs here, so only the hooks on the tensor count.
-  return !node.tensor_pre_hooks().empty() ||
-         (node.num_outputs() != 0 && !(node.pre_hooks().empty() && node.post_hooks().empty()));
+  return !std::ranges::all_of(node.tensor_pre_hooks(), [](auto& hook) {
+    return is_observer(*hook);
+  }) || (node.num_outputs() != 0 && !(node.pre_hooks().empty() && node.post_hooks().empty()));
 }
 
 Shape Edge::shape() const {

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include "src/compat/fleeting_memory.h"
 #include "src/compat/generated_nodes.h"
 #include "src/compat/light_views.h"
 #include "src/compat/memory.h"
@@ -45,6 +46,9 @@ at::Tensor SavedTensor::read() const {
   at::Tensor value = variable_->unpack(node_.backward().getptr());
   if (!value.defined()) {
     return value;
+  }
+  if (is_fleeting(value)) {
+    value = value.detach().clone();
   }
   value = (is_plainly_strided(value) ? light_view(value, value.sizes(), value.strides())
                                      : value.detach())

@@ -24,7 +24,7 @@ class SavedTensor {
       : node_(node), variable_(&variable) {}
 
   // Detached, and undefined if none was saved. It stays readable afterwards, although checkpointing
-  // gives each tensor out only once.
+  // gives each tensor out only once, and FSDP frees a parameter that it has gathered.
   at::Tensor read() const;
 
  private:

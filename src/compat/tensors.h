@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/_chunk_cat.h>
 
 #include <cstdint>
 
@@ -29,6 +30,11 @@ inline std::int64_t version_of(const at::Tensor& tensor) {
 // Python's `.data`: the same memory, cut off from autograd and from version_of().
 inline at::Tensor values_of(const at::Tensor& tensor) {
   return tensor.variable_data();
+}
+
+// [count, ...]: row i has chunk i of each tensor's first dimension, padded with zeros, end to end.
+inline at::Tensor padded_chunks_by_row(at::TensorList tensors, std::int64_t count) {
+  return at::_chunk_cat(tensors, 0, count);
 }
 
 }  // namespace shoal::compat

@@ -105,6 +105,19 @@ void Communicator::warn_of_backends(at::Device device) const {
   }
 }
 
+World Communicator::alike(const World& others) const {
+  if (const auto& gpu = world_.connection_->gpu) {
+    Communicator(others).stage_on(*gpu);
+  }
+  return others.with_timeout(world_.timeout_);
+}
+
+void Communicator::give_up(const std::string& cause) const {
+  if (std::string& failure = world_.connection_->failure; failure.empty()) {
+    failure = cause;
+  }
+}
+
 Meeting Communicator::meet(std::string_view operation,
                            const std::function<void(Words&)>& work) const {
   Words words{};

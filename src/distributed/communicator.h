@@ -50,6 +50,11 @@ class Communicator {
   // Warns if the group's backends suit a sum on `device` badly.
   void warn_of_backends(at::Device device) const;
 
+  // Other ranks, with this world's timeout and the device that it stages on.
+  World alike(const World& others) const;
+  // Makes every later collective throw `cause` at once, as the ranks are no longer in step.
+  void give_up(const std::string& cause) const;
+
   // Exchanges each rank's words, and whether it has failed. Throws DistributedError on all ranks if
   // they name different operations.
   Meeting meet(std::string_view operation, const Words& words, std::exception_ptr failure) const;

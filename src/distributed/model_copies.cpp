@@ -6,6 +6,8 @@
 namespace shoal::detail {
 namespace {
 
+constexpr std::int64_t kStepsBetweenFullChecksums = 200;
+
 NamedTensors parameters_and_buffers(const Model& model) {
   NamedTensors tensors = model.parameters;
   std::ranges::copy(model.buffers(), std::back_inserter(tensors));
@@ -26,17 +28,44 @@ void stage_beside(const World& world, const Model& model) {
 Settings settings_of_model(const Model& model) {
   Settings settings;
   for (const auto& [name, tensor] : parameters_and_buffers(model)) {
+    const ShardedParameter* sharded = find_sharded(model.sharding.get(), tensor);
+    const at::Tensor& whole = sharded == nullptr ? tensor : sharded->whole;
+    const std::string place = sharded == nullptr
+                                  ? ""
+                                  : text(", sharded along dimension ", sharded->dim, " over ",
+                                         model.sharding->ranks, " ranks in unit ", sharded->unit);
     settings.emplace_back(
-        name, text(tensor.requires_grad() ? "trainable " : "fixed ", tensor.scalar_type(),
-                   " of shape ", tensor.sizes(), " on ", tensor.device().type()));
+        name, text(tensor.requires_grad() ? "trainable " : "fixed ", whole.scalar_type(),
+                   " of shape ", whole.sizes(), " on ", whole.device().type(), place));
   }
   return settings;
 }
 
 void copy_weights_from_first(const World& world, const Model& model) {
   for (const auto& [name, tensor] : parameters_and_buffers(model)) {
-    Communicator(world).broadcast(tensor);
+    const bool is_sharded = find_sharded(model.sharding.get(), tensor) != nullptr;
+    Communicator(is_sharded ? Communicator(world).alike(*model.sharding->replicas) : world)
+        .broadcast(tensor);
   }
+}
+
+std::int64_t checksum_of_weights(const model::Parameters& parameters, Weights kind,
+                                 std::int64_t step) {
+  const bool sharded = kind == Weights::sharded;
+  if (step % kStepsBetweenFullChecksums == 0) {
+    NamedTensors all = parameters.all();
+    std::erase_if(all, [&](const auto& named) {
+      return (find_sharded(parameters.sharding(), named.second) != nullptr) != sharded;
+    });
+    return full_checksum(all);
+  }
+  std::vector<at::Tensor> trainable;
+  for (const model::Slot& slot : parameters.slots()) {
+    if ((slot.sharded != nullptr) == sharded) {
+      trainable.push_back(slot.listed());
+    }
+  }
+  return trainable.empty() ? 0 : quick_checksum(trainable);
 }
 
 }  // namespace shoal::detail

@@ -111,8 +111,7 @@ SavedState Engine::load(const std::filesystem::path& path, const LoadOptions& op
 
 SavedState Engine::start_or_resume(const std::filesystem::path& path, const SaveOptions& at_start,
                                    const LoadOptions& on_resuming) {
-  state_->run->require_idle();
-  if (checkpoint::exists(world(), path)) {
+  if (checkpoint::exists(state_->as_checkpoint(), path)) {
     return load(path, on_resuming);
   }
   save(path, at_start);

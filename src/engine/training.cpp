@@ -43,6 +43,7 @@ void prepare(Training& training) {
 
 // Leaves no trace of the records in the model, its gradients or the random generators.
 void clean_up_after_calls(Training& training, const std::function<void()>& restore_random_state) {
+  training.sharded.hand_back();
   training.parameters.note_what_the_calls_froze();
   training.inspector.abandon_step();
   model::clear_gradients(training.model, training.optimizer.parameters());
@@ -53,6 +54,7 @@ void update(Training& training, const at::Tensor& noisy_mean) {
   training.inspector.end_step();
   training.clipper.adapt(noisy_mean);
   training.parameters.assign_gradients(noisy_mean);
+  training.sharded.assign_gradients();
   for (const auto& [name, parameter] : training.parameters.all()) {
     if (parameter.requires_grad()) {
       training.trained.insert(name);
@@ -65,17 +67,17 @@ void update(Training& training, const at::Tensor& noisy_mean) {
 }
 
 // Inside a catch block.
-void give_up(OpenStep& step) {
+void give_up(Training& training, OpenStep& step) {
   try {
     throw;
   } catch (const independence::UnsafeModel& refusal) {
     if (refusal.voids_earlier_steps()) {
       step.void_earlier_steps();
     }
-    step.abandon();
-  } catch (...) {
-    step.abandon();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the caller throws it again.
   }
+  training.sharded.finish_quietly();
+  step.abandon();
 }
 
 // The next physical batch of several examples, if one comes soon, or else the next of any size.
@@ -101,11 +103,12 @@ at::Tensor batch_to_rehearse(const Run& run) {
 Training::Training(Model model, Optimizer optimizer, const Plan& plan, const EngineOptions& options)
     : model(std::move(model)),
       optimizer(std::move(optimizer)),
-      parameters(this->model.parameters),
+      parameters(this->model),
       outside_updates(parameters.all()),
       clipper(parameters, options.clipping, options.clip_norm, options.adaptive,
               options.private_loss),
-      inspector(this->model, parameters, calls, plan, options.require,
+      sharded(parameters),
+      inspector(this->model, parameters, calls, sharded, plan, options.require,
                 options.private_loss.has_value()),
       router(inspector, clipper, options.clipping_method) {
   outside_updates.accept(this->optimizer.parameters());
@@ -132,28 +135,33 @@ void Training::look_for_outside_updates() {
 independence::Task<StepResult> train_one_step(Training& training) {
   Run& run = *training.run;
   OpenStep step = run.begin(training.clipper.bounds().sensitivity());
+  const auto drop_shards = c10::make_scope_exit([&] { training.sharded.finish_quietly(); });
   std::vector<independence::BatchFigures> figures;
   // Empty until the loss function may have been called.
   std::function<void()> restore_random_state;
   try {
-    prepare(training);
+    training.sharded.open(run.world(), "beginning a step", run.steps_taken(),
+                          [&] { prepare(training); });
     const at::TensorOptions type = training.parameters.sum_options();
     step.reshape(training.clipper.sum_size(), type, training.clipper.bounds().sensitivity());
     step.compare_weights(training.parameters);
     restore_random_state = model::save_random_state(training.model, type.device());
 
     for (const at::Tensor& batch : step.batches()) {  // charge, draw
+      const model::Sum sum{step.sum(), training.sharded.windows()};
       const Key key = step.key_for_own_draws(std::ssize(figures));
       const bool size_recurs = run.size_recurs(batch.numel());
-      figures.push_back(co_await training.router.add(batch, step.sum(), key, size_recurs));
+      figures.push_back(co_await training.router.add(batch, sum, key, size_recurs));
       step.count(std::ssize(figures.back().losses));
     }
 
     step.set_independence(training.inspector.independence());
     co_await training.calls.word_to_release();
+    training.sharded.finish();
+    training.sharded.add_shards_to(step);
     clean_up_after_calls(training, restore_random_state);
   } catch (...) {
-    give_up(step);
+    give_up(training, step);
     if (restore_random_state) {
       clean_up_after_calls(training, restore_random_state);
     }
@@ -170,16 +178,21 @@ independence::Task<StepResult> train_one_step(Training& training) {
 independence::Task<StepResult> rehearse(Training& training) {
   Run& run = *training.run;
   const auto busy = run.keep_busy();
-  const at::Tensor batch = batch_to_rehearse(run);
-  prepare(training);
-  const at::Tensor sum =
-      at::zeros({training.clipper.sum_size()}, training.parameters.sum_options());
-  const auto restore_random_state = model::save_random_state(training.model, sum.device());
+  const auto fill_for_others = c10::make_scope_exit([&] { training.sharded.finish_quietly(); });
+  at::Tensor batch;
+  training.sharded.open(run.world(), "check()", run.steps_taken(), [&] {
+    batch = batch_to_rehearse(run);
+    prepare(training);
+  });
+  const model::Sum sum{at::zeros({training.clipper.sum_size()}, training.parameters.sum_options()),
+                       training.sharded.windows()};
+  const auto restore_random_state = model::save_random_state(training.model, sum.flat.device());
   const Key key;
   try {
     training.inspector.demand_check();
     co_await training.router.add(batch, sum, key, run.size_recurs(batch.numel()));
     co_await training.calls.word_to_release();
+    training.sharded.finish();
   } catch (const independence::UnsafeModel& refusal) {
     // The other ranks hear of it in the next step, which is refused too.
     if (refusal.voids_earlier_steps()) {

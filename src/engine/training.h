@@ -6,6 +6,7 @@
 
 #include "shoal/engine.h"
 #include "src/clipping/clipper.h"
+#include "src/engine/sharded_step.h"
 #include "src/independence/router.h"
 #include "src/mechanism/run.h"
 #include "src/model/outside_updates.h"
@@ -33,6 +34,7 @@ struct Training {
   model::OutsideUpdates outside_updates;
   clipping::Clipper clipper;
   independence::Calls calls;
+  ShardedStep sharded;
   independence::Inspector inspector;
   independence::Router router;
   std::optional<Run> run;

@@ -30,9 +30,13 @@ Task<Answer> Caller::answer_for(at::Tensor indices) {
   Answer answer;
   followed_all_ = false;
   state_.begin_call();
-  {
+  passes_.begin_pass();
+  try {
     const compat::Interception following(tracker);
     answer.losses = co_await calls_.losses_of(std::move(indices));
+  } catch (...) {
+    passes_.throw_any_refusal();
+    throw;
   }
   answer.losses = validated(std::move(answer.losses), examples);
   answer.findings = tracker->judge(answer.losses);
@@ -49,6 +53,7 @@ Task<Answer> Caller::answer_for(at::Tensor indices) {
 
 model::CallEffects Caller::end_call() {
   witness_.follow_with(nullptr);
+  end_pass();
   return state_.end_call(/*keep_caches=*/std::exchange(followed_all_, false));
 }
 

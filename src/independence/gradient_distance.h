@@ -16,7 +16,6 @@ struct Distance {
   double relative = 0;
 };
 
-double gradient_norm(const Tensors& gradient);
 Tensors gradient_difference(Tensors first, const Tensors& second);
 Distance distance_between(const Tensors& first, const Tensors& second);
 

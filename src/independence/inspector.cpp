@@ -7,6 +7,7 @@
 #include <bit>
 #include <chrono>
 
+#include "src/clipping/clipped_example.h"
 #include "src/clipping/graph/trace.h"
 #include "src/compat/interception.h"
 #include "src/compat/kernel_switches.h"
@@ -62,7 +63,8 @@ at::Tensor telling_half(const at::Tensor& indices, const std::vector<std::int64_
 }  // namespace
 
 Inspector::Inspector(const Model& model, const model::Parameters& parameters, Calls& calls,
-                     const Plan& plan, Independence required, bool releases_losses)
+                     PassListener& passes, const Plan& plan, Independence required,
+                     bool releases_losses)
     : model_(model),
       parameters_(parameters),
       slots_(parameters.slots()),
@@ -70,7 +72,7 @@ Inspector::Inspector(const Model& model, const model::Parameters& parameters, Ca
       required_(required),
       releases_losses_(releases_losses),
       state_(model, parameters, {provenance::holds_data, provenance::forget_shadow}),
-      caller_(calls, model, state_, dataset_size(plan.sampling())) {
+      caller_(calls, model, state_, passes, dataset_size(plan.sampling())) {
   compat::claim_dispatch_key();
 }
 
@@ -207,7 +209,7 @@ Task<> Inspector::check_single_examples(at::Tensor index) {
   const Measurement first = co_await trial.measure(other, 0);
   const Measurement second = co_await trial.measure(index, 0);
   trial.restore_random_state();
-  const double norm = gradient_norm(first.gradient);
+  const double norm = clipping::norm_of(first.gradient);
   Causes causes;
   causes.ignores_indices = norm > 0 && std::isfinite(norm) &&
                            distance_between(first.gradient, second.gradient).absolute == 0;
@@ -247,7 +249,7 @@ Task<double> Inspector::seconds_of_plain_pass(at::Tensor indices) {
   const auto start = std::chrono::steady_clock::now();
   const Measurement pass = co_await trial.measure(std::move(indices), 0);
   // It waits for the device.
-  gradient_norm(pass.gradient);
+  clipping::norm_of(pass.gradient);
   co_return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -302,6 +304,7 @@ Task<Inspector::Experiment> Inspector::experiment(at::Tensor indices, std::int64
       }
     }
   } catch (...) {
+    caller_.end_pass();
     clean_up();
     throw;
   }

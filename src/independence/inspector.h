@@ -35,8 +35,8 @@ class Inspector {
  public:
   // Refuses a batch whose independence is less certain than `required`. With `releases_losses`,
   // the losses' values must be independent too, and not only their gradients.
-  Inspector(const Model& model, const model::Parameters& parameters, Calls& calls, const Plan& plan,
-            Independence required, bool releases_losses);
+  Inspector(const Model& model, const model::Parameters& parameters, Calls& calls,
+            PassListener& passes, const Plan& plan, Independence required, bool releases_losses);
 
   void begin_step(std::int64_t step);
   // Seeds the generators that the loss function draws from. One record's presence shifts the draws

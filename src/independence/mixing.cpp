@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/clipping/clipped_example.h"
+
 namespace shoal::independence {
 namespace {
 
@@ -80,7 +82,7 @@ Task<> MixingCheck::measure_batch() {
 
 Task<Verdict> MixingCheck::compare_with_examples() {
   // One example that is not finite spoils autograd's gradient of every other.
-  if (!std::isfinite(gradient_norm(batch_.gradient))) {
+  if (!std::isfinite(clipping::norm_of(batch_.gradient))) {
     co_await keep_finite_examples();
     if (indices_.numel() < 2) {
       co_return Verdict::postponed;
@@ -94,7 +96,7 @@ Task<> MixingCheck::keep_finite_examples() {
   std::vector<std::int64_t> finite;
   for (std::int64_t i = 0; i < indices_.numel() && std::ssize(finite) < kMostFiniteExamples; ++i) {
     const Measurement single = co_await trial_.measure(alone(i), 0);
-    if (std::isfinite(gradient_norm(single.gradient))) {
+    if (std::isfinite(clipping::norm_of(single.gradient))) {
       finite.push_back(i);
     }
   }
@@ -103,17 +105,17 @@ Task<> MixingCheck::keep_finite_examples() {
 
 // Nearly always, one pass over the batch and a few over single examples settle it.
 Task<Verdict> MixingCheck::judge() {
-  double largest = gradient_norm(batch_.gradient);
+  double largest = clipping::norm_of(batch_.gradient);
   Tensors losses_alone;
   for (const std::int64_t probe : screened()) {
     const Measurement single = co_await trial_.measure(alone(probe), 0);
-    largest = std::max(largest, gradient_norm(single.gradient));
+    largest = std::max(largest, clipping::norm_of(single.gradient));
     batch_.gradient = gradient_difference(std::move(batch_.gradient), single.gradient);
     losses_alone.push_back(single.losses);
     losses_agree_ = losses_agree_ &&
                     same_loss_but_for_rounding(batch_.losses[probe], single.losses, batch_.coarse);
   }
-  const double difference = gradient_norm(batch_.gradient);
+  const double difference = clipping::norm_of(batch_.gradient);
   if (largest == 0) {
     // Constant draws can leave nothing to learn from, such as a mask that hides no token.
     co_return draws_.real + draws_.integer == 0 ? Verdict::independent : Verdict::inconclusive;

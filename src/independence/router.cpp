@@ -29,7 +29,7 @@ Router::Router(Inspector& inspector, clipping::Clipper& clipper, ClippingMethod 
       method_(method),
       on_graph_(method != ClippingMethod::one_at_a_time) {}
 
-Task<BatchFigures> Router::add(at::Tensor indices, at::Tensor sum, Key key, bool size_recurs) {
+Task<BatchFigures> Router::add(at::Tensor indices, model::Sum sum, Key key, bool size_recurs) {
   inspector_.begin_batch(key, size_recurs);
   // One example has nothing to mix with, and needs no trace.
   if (indices.numel() == 1) {
@@ -107,7 +107,7 @@ Task<> Router::warn_of_cost(at::Tensor indices, bool is_from_graph) {
   }
 }
 
-Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, at::Tensor sum,
+Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, model::Sum sum,
                                                          bool checked) {
   std::unique_ptr<clipping::ClippedBatch> batch;
   std::optional<std::string> obstacle;
@@ -139,7 +139,7 @@ Task<std::optional<BatchFigures>> Router::add_from_graph(at::Tensor indices, at:
   co_return batch ? std::optional(clipper_.add_batch(*batch, sum)) : std::nullopt;
 }
 
-Task<BatchFigures> Router::add_one_at_a_time(at::Tensor indices, at::Tensor sum) {
+Task<BatchFigures> Router::add_one_at_a_time(at::Tensor indices, model::Sum sum) {
   BatchFigures figures;
   const auto add_example = [&](const at::Tensor& loss) {
     const BatchFigures one = clipper_.add_example(loss, sum);

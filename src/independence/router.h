@@ -19,7 +19,7 @@ class Router {
 
   // Adds a batch, which is not empty, to `sum`. If it throws, `sum` is to be discarded.
   // The loss function's random draws come from `key`. See Inspector::begin_batch for `size_recurs`.
-  Task<BatchFigures> add(at::Tensor indices, at::Tensor sum, Key key, bool size_recurs);
+  Task<BatchFigures> add(at::Tensor indices, model::Sum sum, Key key, bool size_recurs);
 
   // `graph` or `one_at_a_time`; before the first batch, the one that will be tried.
   ClippingMethod last_method() const;
@@ -36,9 +36,9 @@ class Router {
   // Once for each way of being slow, after a batch that was.
   Task<> warn_of_cost(at::Tensor indices, bool is_from_graph);
   // Nothing if the batch was not added.
-  Task<std::optional<BatchFigures>> add_from_graph(at::Tensor indices, at::Tensor sum,
+  Task<std::optional<BatchFigures>> add_from_graph(at::Tensor indices, model::Sum sum,
                                                    bool checked);
-  Task<BatchFigures> add_one_at_a_time(at::Tensor indices, at::Tensor sum);
+  Task<BatchFigures> add_one_at_a_time(at::Tensor indices, model::Sum sum);
 
   Inspector& inspector_;
   clipping::Clipper& clipper_;

@@ -12,17 +12,18 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
   const model::Slots& slots = parameters.slots();
   at::Tensor weights = at::linspace(1, 2, indices.numel(), at::kDouble);
   weights.slice(0, 1, std::nullopt, 2).neg_();
-  Tensors from_graph;
+  Tensors from_graph(slots.size());
   bool is_supported = true;
   const auto add_from_graph = [&](const at::Tensor& losses) {
     const at::Device device = slots[0].parameter.device();
     const clipping::Backend& backend = clipping::plain_backend(device);
-    const at::Tensor sum = at::zeros({parameters.size()}, parameters.sum_options());
-    const clipping::Weights factors(weights.to(sum.options()));
+    const at::TensorOptions type = parameters.sum_options();
+    const clipping::Weights factors(weights.to(type));
+    std::vector<clipping::Part> parts;
     clipping::KeptMemory kept;
     compat::StreamOrder streams(device);
     const auto one_group = [](std::size_t /*slot*/) { return std::size_t{0}; };
-    const auto add = [&](const clipping::Part& part) { part.add_weighted(backend, sum, &factors); };
+    const auto add = [&](clipping::Part part) { parts.push_back(std::move(part)); };
     try {
       clipping::find_example_gradients(
           losses, clipping::trace_layouts(losses, slots),
@@ -30,10 +31,20 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
     } catch (const clipping::Unsupported&) {
       is_supported = false;
     }
-    streams.hand_back();
-    for (const model::Slot& slot : slots) {
-      trial.sketcher().add(slot.view_of(sum), from_graph.emplace_back());
+    for (std::size_t window = 0; window < parameters.window_sizes().size(); ++window) {
+      const model::Sum sum{at::zeros({parameters.window_sizes()[window]}, type)};
+      for (const clipping::Part& part : parts) {
+        if (part.window == window) {
+          clipping::Part{part.group, part.term, part.places}.add_weighted(backend, sum, &factors);
+        }
+      }
+      for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+        if (slots[slot].window == window) {
+          trial.sketcher().add(slots[slot].view_of(sum.flat), from_graph[slot]);
+        }
+      }
     }
+    streams.hand_back();
   };
   co_await trial.call(indices, Trial::Draws::same, add_from_graph);
   // Training will meet the same obstacle, and name it.

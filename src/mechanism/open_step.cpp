@@ -9,13 +9,11 @@
 #include "privacy/base/require.h"
 #include "privacy/random/keys.h"
 #include "shoal/privacy/errors.h"
+#include "src/distributed/model_copies.h"
 #include "src/mechanism/run.h"
 
 namespace shoal::detail {
 namespace {
-
-// Trainable parameters are compared on every step, by checksum. This is for all of them, in full.
-constexpr std::int64_t kStepsBetweenReplicaChecks = 200;
 
 // What each rank tells the others at the end of a step.
 enum StepWord : std::size_t {
@@ -47,8 +45,12 @@ bool is_refusal(const std::exception_ptr& failure) {
 
 // With different weights, a record's gradient would depend on its rank, and so on the other
 // records. Buffers are left out: a cache may grow on one rank and not on another.
-void require_same_weights(const NamedTensors& parameters, const World& world) {
-  const ReplicaCheck check = compare_replicas(world, parameters);
+void require_same_weights(const model::Parameters& parameters, const World& world) {
+  NamedTensors unsharded = parameters.all();
+  std::erase_if(unsharded, [&](const auto& named) {
+    return find_sharded(parameters.sharding(), named.second) != nullptr;
+  });
+  const ReplicaCheck check = compare_replicas(world, unsharded);
   if (!check) {
     throw PrivacyError(check.message +
                        ", so the step was not released. Give every rank the same optimizer and "
@@ -71,6 +73,8 @@ OpenStep::OpenStep(OpenStep&& other) noexcept
       draw_(std::move(other.draw_)),
       batches_(std::move(other.batches_)),
       buffer_(std::move(other.buffer_)),
+      stretches_(std::move(other.stretches_)),
+      shards_(std::move(other.shards_)),
       weights_(other.weights_) {}
 
 OpenStep::~OpenStep() {
@@ -128,14 +132,18 @@ void OpenStep::count(std::int64_t records) {
   words_[kExamplesWord] += records;
 }
 
+void OpenStep::add_shards(std::vector<Stretch> stretches_of_sum, Portion shards) {
+  run();
+  stretches_ = std::move(stretches_of_sum);
+  shards_ = std::move(shards);
+}
+
 void OpenStep::compare_weights(const model::Parameters& parameters) {
   if (run().world().size() == 1) {
     return;
   }
   weights_ = &parameters;
-  words_[kChecksumWord] = run().steps_taken() % kStepsBetweenReplicaChecks == 0
-                              ? full_checksum(parameters.all())
-                              : quick_checksum(model::parameters_of(parameters.slots()));
+  words_[kChecksumWord] = checksum_of_weights(parameters, Weights::unsharded, run().steps_taken());
   words_[kChecksumWord] ^= parameters.fingerprint();
 }
 
@@ -179,24 +187,47 @@ Release OpenStep::release() && {
   // If this throws, the buffer is dropped: it may hold a sum without noise, or be in use by a
   // collective that timed out.
   const at::Tensor buffer = std::move(buffer_);
+  std::vector<Portion> portions{{run.world(), buffer, {{.length = buffer.numel()}}}};
+  if (shards_) {
+    portions[0].stretches = std::move(stretches_);
+    portions.push_back(*std::exchange(shards_, std::nullopt));
+  }
 
   const Meeting meeting = meet(run, nullptr);
   meeting.throw_if_failed();
   require_one_mechanism(run, meeting);
   record_independence(run, meeting);
-  run.communicator_.sum_into_own_slice(buffer);
+  for (const Portion& portion : portions) {
+    Communicator(portion.ranks).sum_into_own_slice(portion.values);
+  }
 
   // From here on the draw is spent, whatever happens.
   run.has_released_ = true;
   const std::int64_t step = run.steps_taken_++;
-  const at::Tensor slice = run.communicator_.own_slice(buffer);
-  run.noise_->add_to(slice, {.step = static_cast<std::uint64_t>(step),
-                             .offset = slice.storage_offset(),
-                             .stddev = run.plan().noise_multiplier_at(step) * sensitivity_,
-                             .scale = 1 / static_cast<double>(batch_size(run.plan().sampling()))});
-  run.communicator_.gather_slices(buffer);
+  for (const Portion& portion : portions) {
+    add_noise(run, step, portion);
+    Communicator(portion.ranks).gather_slices(portion.values);
+  }
   run.last_release_ = buffer;
   return {buffer.narrow(0, 0, run.size_), std::move(draw_)};
+}
+
+// To this rank's slice only, so each value gets it once.
+void OpenStep::add_noise(Run& run, std::int64_t step, const Portion& portion) const {
+  const at::Tensor slice = Communicator(portion.ranks).own_slice(portion.values);
+  const double stddev = run.plan().noise_multiplier_at(step) * sensitivity_;
+  const double scale = 1 / static_cast<double>(batch_size(run.plan().sampling()));
+  for (const auto& [offset, length, position] : portion.stretches) {
+    const std::int64_t begin = std::max(offset, slice.storage_offset());
+    const std::int64_t end = std::min(offset + length, slice.storage_offset() + slice.numel());
+    if (begin < end) {
+      run.noise_->add_to(portion.values.slice(0, begin, end),
+                         {.step = static_cast<std::uint64_t>(step),
+                          .offset = position + begin - offset,
+                          .stddev = stddev,
+                          .scale = scale});
+    }
+  }
 }
 
 void OpenStep::abandon() noexcept {
@@ -205,6 +236,7 @@ void OpenStep::abandon() noexcept {
   }
   Run& run = *std::exchange(run_, nullptr);
   buffer_.reset();
+  shards_.reset();
   const std::exception_ptr failure = std::current_exception();
   words_[kRefusedWord] = failure && is_refusal(failure) ? 1 : 0;
   try {
@@ -246,7 +278,7 @@ void OpenStep::require_one_mechanism(const Run& run, const Meeting& meeting) con
   require_same(kStepWord, "the step's number");
   require_same(kSensitivityWord, "the clipping bound");
   if (weights_ != nullptr && !meeting.ranks_unlike_first(kChecksumWord).empty()) {
-    require_same_weights(weights_->all(), run.world());
+    require_same_weights(*weights_, run.world());
   }
   require_same(kChecksumWord, "the model, or which of its parameters are frozen,");
 

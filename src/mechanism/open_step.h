@@ -9,6 +9,7 @@
 
 #include "shoal/privacy/report.h"
 #include "src/distributed/communicator.h"
+#include "src/mechanism/portion.h"
 #include "src/mechanism/shares.h"
 #include "src/model/parameters.h"
 
@@ -54,7 +55,11 @@ class OpenStep {
   // Says that this many records were added.
   void count(std::int64_t records);
 
-  // Has release() refuse unless all ranks hold these parameters as they are now.
+  // For a sum that is sharded: says where the values of sum() lie in the whole of it, and has
+  // release() turn `shards` into their noisy mean too, in place.
+  void add_shards(std::vector<Stretch> stretches_of_sum, Portion shards);
+
+  // Has release() refuse unless all ranks hold the unsharded ones of these as they are now.
   void compare_weights(const model::Parameters& parameters);
   // How it is known that this rank's records did not affect one another. Left out, it is assumed.
   void set_independence(Independence level);
@@ -76,6 +81,7 @@ class OpenStep {
   Run& run() const;
   Meeting meet(Run& run, std::exception_ptr failure);
   void require_one_mechanism(const Run& run, const Meeting& meeting) const;
+  void add_noise(Run& run, std::int64_t step, const Portion& portion) const;
 
   static void record_independence(Run& run, const Meeting& meeting);
 
@@ -86,6 +92,8 @@ class OpenStep {
   Draw draw_;
   std::optional<std::vector<at::Tensor>> batches_;
   at::Tensor buffer_;
+  std::vector<Stretch> stretches_;
+  std::optional<Portion> shards_;
   const model::Parameters* weights_ = nullptr;
 };
 

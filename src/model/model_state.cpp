@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "src/compat/fleeting_memory.h"
 #include "src/model/bitwise.h"
 
 namespace shoal::model {
@@ -67,7 +68,7 @@ void ModelState::apply(const Changes& changes) const {
 }
 
 bool ModelState::is_own_memory(const at::Tensor& tensor) const {
-  return copies_.is_parameter(tensor) || buffers_.is_buffer(tensor);
+  return copies_.is_parameter(tensor) || buffers_.is_buffer(tensor) || compat::is_fleeting(tensor);
 }
 
 bool ModelState::is_parameter(const std::string& name) const {

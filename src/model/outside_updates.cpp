@@ -61,7 +61,8 @@ void OutsideUpdates::accept(const std::vector<at::Tensor>& optimized) {
   }
   probe_.reset();
   for (const at::Tensor& parameter : optimized) {
-    if (parameter.requires_grad() && (!probe_.defined() || parameter.numel() < probe_.numel())) {
+    if (parameter.requires_grad() && parameter.numel() > 0 &&
+        (!probe_.defined() || parameter.numel() < probe_.numel())) {
       probe_ = parameter;
     }
     if (const auto found = accepted_.find(compat::identity_of(parameter));

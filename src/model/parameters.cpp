@@ -13,32 +13,6 @@
 #include "src/model/outside_updates.h"
 
 namespace shoal::model {
-namespace {
-
-Slots slots_for(const NamedTensors& parameters) {
-  Slots slots;
-  std::int64_t size = 0;
-  std::unordered_set<const void*> seen;
-  for (const auto& [name, parameter] : parameters) {
-    if (!parameter.requires_grad() || !seen.insert(compat::identity_of(parameter)).second) {
-      continue;
-    }
-    detail::require(
-        parameter.is_leaf() && parameter.is_floating_point() && parameter.layout() == at::kStrided,
-        "Parameter '", name,
-        "' must be a dense leaf tensor of real numbers. Convert it or freeze it.");
-    detail::require(slots.empty() || parameter.device() == slots[0].parameter.device(),
-                    "Parameter '", name, "' is on ", parameter.device(),
-                    ", unlike those before it. Move all trainable parameters to one device.");
-    slots.push_back({name, parameter, size});
-    size += parameter.numel();
-  }
-  detail::require(size > 0,
-                  "The model has no trainable parameter. Set requires_grad on at least one.");
-  return slots;
-}
-
-}  // namespace
 
 std::vector<at::Tensor> parameters_of(const Slots& slots) {
   std::vector<at::Tensor> parameters;
@@ -49,20 +23,50 @@ std::vector<at::Tensor> parameters_of(const Slots& slots) {
   return parameters;
 }
 
-Parameters::Parameters(NamedTensors named) : all_(std::move(named)) {
+Parameters::Parameters(const Model& model) : all_(model.parameters), sharding_(model.sharding) {
   // LibTorch lists a bias that was turned off as an undefined tensor.
   std::erase_if(all_, [](const auto& entry) { return !entry.second.defined(); });
-  slots_ = slots_for(all_);
+  lay_out_slots();
   after_calls_ = trainable_ = trainable_now();
 }
 
+void Parameters::lay_out_slots() {
+  Slots slots;
+  std::vector<std::int64_t> sizes(1);
+  std::int64_t position = 0;
+  std::unordered_set<const void*> seen;
+  for (const auto& [name, listed] : all_) {
+    if (!listed.requires_grad() || !seen.insert(compat::identity_of(listed)).second) {
+      continue;
+    }
+    const detail::ShardedParameter* sharded = detail::find_sharded(sharding(), listed);
+    const at::Tensor& parameter = sharded == nullptr ? listed : sharded->whole;
+    detail::require(
+        parameter.is_leaf() && parameter.is_floating_point() && parameter.layout() == at::kStrided,
+        "Parameter '", name,
+        "' must be a dense leaf tensor of real numbers. Convert it or freeze it.");
+    detail::require(slots.empty() || parameter.device() == slots[0].parameter.device(),
+                    "Parameter '", name, "' is on ", parameter.device(),
+                    ", unlike those before it. Move all trainable parameters to one device.");
+    const std::size_t window = sharded == nullptr ? 0 : sharded->unit + 1;
+    sizes.resize(std::max(sizes.size(), window + 1));
+    slots.push_back({name, parameter, sharded, window, sizes[window], position});
+    sizes[window] += parameter.numel();
+    position += parameter.numel();
+  }
+  detail::require(position > 0,
+                  "The model has no trainable parameter. Set requires_grad on at least one.");
+  slots_ = std::move(slots);
+  window_sizes_ = std::move(sizes);
+}
+
 std::int64_t Parameters::size() const {
-  return slots_.empty() ? 0 : slots_.back().offset + slots_.back().parameter.numel();
+  return slots_.back().position + slots_.back().parameter.numel();
 }
 
 at::TensorOptions Parameters::sum_options() const {
   const bool any_double = std::ranges::any_of(
-      slots_, [](const Slot& slot) { return slot.parameter.scalar_type() == at::kDouble; });
+      slots_, [](const Slot& slot) { return slot.listed().scalar_type() == at::kDouble; });
   return at::device(slots_[0].parameter.device()).dtype(any_double ? at::kDouble : at::kFloat);
 }
 
@@ -91,7 +95,7 @@ bool Parameters::update() {
   }
   const bool has_changed = now != trainable_;
   if (has_changed) {
-    slots_ = slots_for(all_);
+    lay_out_slots();
   }
   after_calls_ = trainable_ = now;
   return has_changed;
@@ -104,13 +108,19 @@ void Parameters::note_what_the_calls_froze() {
 void Parameters::assign_gradients(const at::Tensor& noisy_mean) const {
   // Neighbours of one type share one conversion.
   for (auto first = slots_.begin(); first != slots_.end();) {
+    if (first->window != 0) {
+      ++first;
+      continue;
+    }
     const at::TensorOptions type = first->parameter.options().requires_grad(false);
     const auto last = std::find_if(first, slots_.end(), [&](const Slot& slot) {
-      return slot.parameter.dtype() != type.dtype() || slot.parameter.device() != type.device();
+      return slot.window != 0 || slot.parameter.dtype() != type.dtype() ||
+             slot.parameter.device() != type.device();
     });
     const std::int64_t start = first->offset;
+    const Slot& final_slot = *std::prev(last);
     const at::Tensor values =
-        noisy_mean.slice(0, start, last == slots_.end() ? size() : last->offset).to(type);
+        noisy_mean.slice(0, start, final_slot.offset + final_slot.parameter.numel()).to(type);
     for (; first != last; ++first) {
       const at::Tensor& parameter = first->parameter;
       // No view that autograd knows of, because zero_grad() detaches a gradient in place.

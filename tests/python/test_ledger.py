@@ -59,7 +59,6 @@ def start_a_run(path, barrier):
 
 def test_processes_that_start_together_keep_to_the_budget(tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "shoal._engine", "pytest"])
     arguments = (tmp_path / "ledger", context.Barrier(6))
     processes = [context.Process(target=start_a_run, args=arguments) for _ in range(6)]
     for process in processes:

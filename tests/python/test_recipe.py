@@ -81,7 +81,6 @@ def run_until_killed(context, directory, ranks, rng, last_line):
 
 def test_the_recipe_survives_kills_and_spends_one_budget(tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "shoal._engine", "pytest"])
     rng = random.Random(0)
     # The first lives end while the engine is made, in its first save, and before its second.
     last_lines = [11, 12, 12, 26, *(rng.randrange(11, 90) for _ in range(8))]

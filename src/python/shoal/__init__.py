@@ -71,6 +71,7 @@ _ON_FIRST_USE = {
     "audit_canaries": "_training",
     "check_replicas": "_training",
     "evaluate": "_training",
+    "export_weights": "_export",
     "gather_rows": "_training",
     "language_model_loss": "_losses",
     "padded_batches": "_training",
@@ -82,6 +83,7 @@ _ON_FIRST_USE = {
 if TYPE_CHECKING:
     from shoal._batch_norm import replace_batch_norm as replace_batch_norm
     from shoal._engine import Engine as Engine
+    from shoal._export import export_weights as export_weights
     from shoal._grouped import Grouped as Grouped
     from shoal._losses import language_model_loss as language_model_loss
     from shoal._training import AdaptiveClipping as AdaptiveClipping

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from shoal import _state
+from shoal._dtensors import is_dtensor
 from shoal._errors import warn
 from shoal._loading import Source, on_fetched_batches
 from shoal._model import Model, ModelView
@@ -23,9 +24,18 @@ from shoal._optimizer import OptimizerView
 from shoal._outside_updates import OptimizerWatch
 from shoal._plain_torch import PlainTorch
 from shoal._privacy import Key, Plan, Report
+from shoal._shard_files import ShardFiles
+from shoal._sharded_model import ShardedModel, is_sharded
 from shoal._signals import HeldSignals
 from shoal._steps import Steps
-from shoal._training import AdaptiveClipping, CheckResult, NativeEngine, PrivateLoss, StepResult
+from shoal._training import (
+    AdaptiveClipping,
+    CheckResult,
+    NativeEngine,
+    NativeStep,
+    PrivateLoss,
+    StepResult,
+)
 from shoal._training_step import CallNotes, TrainingStep
 from shoal._worker_seeds import with_secret_draws
 
@@ -39,7 +49,8 @@ class Engine:
     On several ranks, each must call the constructor, `step` and the methods for checkpoints.
 
     Args:
-        model: A module, or its named parameters. It is never wrapped or changed.
+        model: A module, or its named parameters. It is never wrapped or changed. A module may be
+            sharded with torch.distributed.fsdp.fully_shard.
         optimizer: Any torch.optim optimizer that does not evaluate the loss itself. With None, a
             step leaves the noisy gradient in `.grad`, for a host framework to apply.
         plan: The sampling, the noise and the number of steps.
@@ -82,8 +93,12 @@ class Engine:
     ) -> None:
         self._plan = plan
         self._is_seeded = key is not None and not key.secure
-        self._model = ModelView(model)
-        self._optimizer = None if optimizer is None else OptimizerView(optimizer)
+        self._sharded = ShardedModel(model, process_group) if is_sharded(model) else None
+        self._model = ModelView(model, self._sharded)
+        shard_files = ShardFiles()
+        self._optimizer = None
+        if optimizer is not None:
+            self._optimizer = OptimizerView(optimizer, self._sharded, shard_files)
         self._busy = threading.Lock()
         self._redraws = 0
         self._stop_requested = False
@@ -94,6 +109,8 @@ class Engine:
         self._native = NativeEngine(
             weakref.proxy(self._model),
             self._optimizer and weakref.proxy(self._optimizer),
+            self._sharded and weakref.proxy(self._sharded),
+            shard_files,
             plan,
             clip_norm=dict(clip_norm) if isinstance(clip_norm, Mapping) else clip_norm,
             physical_batch_size=physical_batch_size,
@@ -109,7 +126,7 @@ class Engine:
             private_loss=private_loss,
         )
         self._follow_native_plan()
-        self._optimizer_watch = OptimizerWatch(self._native, self._busy)
+        self._optimizer_watch = OptimizerWatch(self._native, self._busy, self._sharded)
         # Python need not destroy objects at exit, and the ledger gives unused steps back on close.
         weakref.finalize(self, self._native.close)
 
@@ -120,7 +137,7 @@ class Engine:
         raises, no weight has changed and the next call retries the same draw. Ctrl-C does the
         same, or waits until the update is whole. A step past the plan's end raises PrivacyError.
         """
-        with HeldSignals() as signals, self._exclusive("step"), self._native.begin_step() as step:
+        with HeldSignals() as signals, self._exclusive("step"), self._begin_step() as step:
             with self._call_notes() as notes, PlainTorch():
                 step.answer_all(notes.watched(loss_fn))
             signals.hold()
@@ -129,7 +146,7 @@ class Engine:
     def begin_step(self) -> TrainingStep:
         """The same step, for a loop that calls the loss function itself."""
         with self._exclusive("begin_step"):
-            return TrainingStep(self._native.begin_step(), self._exclusive, self._call_notes())
+            return TrainingStep(self._begin_step(), self._exclusive, self._call_notes())
 
     def check(
         self,
@@ -140,7 +157,7 @@ class Engine:
         """A dry run on one physical batch: it raises what a step would refuse.
 
         It charges and releases nothing, and leaves the model as it was. With `dataset`, `loss_fn`
-        gets batches, as in `steps`. One rank may call it alone.
+        gets batches, as in `steps`. One rank may call it alone, unless the model is sharded.
         """
         if dataset is not None:
             source = self._source(dataset, collate_fn, 0, {})
@@ -148,6 +165,7 @@ class Engine:
         elif collate_fn is not None:
             raise ValueError("collate_fn needs a dataset")
         with self._exclusive("check"), self._call_notes() as notes, PlainTorch():
+            self._refresh()
             return self._native.check(notes.watched(loss_fn))
 
     def steps(
@@ -205,10 +223,12 @@ class Engine:
 
         `extra` is whatever else the run needs, such as a scheduler's state_dict(): numbers,
         strings, tensors, arrays and containers of those. `trainable_only` leaves frozen
-        parameters out, as suits an adapter on a large model.
+        parameters out, as suits an adapter on a large model. For a sharded model, `path` is a
+        directory that all ranks share, and each writes its own shards there.
         """
-        tensors, json = _state.encode(extra, "extra")
+        tensors, json = _encode_extra(extra)
         with self._exclusive("save"):
+            self._refresh()
             self._model.as_in_state_dict(
                 lambda: self._native.save(path, tensors, json, trainable_only)
             )
@@ -240,7 +260,7 @@ class Engine:
         A crash before your first `save` then cannot start a second run. Returns the checkpoint's
         `extra`, which at the start is a copy of the one given.
         """
-        tensors, json = _state.encode(extra, "extra")
+        tensors, json = _encode_extra(extra)
         return self._resume(
             "start_or_resume",
             lambda: self._native.start_or_resume(
@@ -319,11 +339,24 @@ class Engine:
         """The number of ranks that share each batch."""
         return self._native.world_size
 
+    def _refresh(self) -> None:
+        if self._sharded:
+            # An evaluation leaves the outermost unit gathered, with weights that may soon be old.
+            self._sharded.end_pass()
+            self._sharded.refresh()
+
+    def _begin_step(self) -> NativeStep:
+        self._refresh()
+        return self._native.begin_step()
+
     def _resume(self, method: str, load: Callable[[], tuple[list[tuple[str, Tensor]], str]]) -> Any:
         with self._exclusive(method):
             self._redraws += 1
+            self._refresh()
             try:
                 extra = self._model.as_in_state_dict(load)
+                if self._sharded:
+                    self._sharded.pass_gradients_on()
             finally:
                 self._follow_native_plan()
             self._began_at = self.steps_taken
@@ -370,3 +403,10 @@ class Engine:
                 "loss function, a signal handler or another thread, use request_stop()."
             )
         return self._busy
+
+
+def _encode_extra(extra: object) -> tuple[list[tuple[str, Tensor]], str]:
+    tensors, json = _state.encode(extra, "extra")
+    if any(is_dtensor(tensor) for _, tensor in tensors):
+        raise TypeError("extra holds a DTensor, of which rank 0 has only a part. Use full_tensor()")
+    return tensors, json

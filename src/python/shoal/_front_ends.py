@@ -101,7 +101,9 @@ class TrainerRun:
         count: Any = range(self.steps_per_epoch * self._accumulation)
         return data.DataLoader(count, collate_fn=Ticket)
 
-    def start(self, model: nn.Module, steps: int, directory: str, loss_fn: Any) -> Engine:
+    def start(
+        self, model: nn.Module, steps: int, directory: str, loss_fn: Any, optimizer: Any = None
+    ) -> Engine:
         privacy = self.privacy
         default_unit = "person" if isinstance(self.loader.dataset, Grouped) else "record"
         plan = Plan(
@@ -115,7 +117,7 @@ class TrainerRun:
             Path(directory).mkdir(parents=True, exist_ok=True)
         self.engine = Engine(
             model,
-            None,
+            optimizer,
             plan,
             physical_batch_size=self._per_rank,
             ledger=privacy.ledger or Path(directory, LEDGER_NAME),

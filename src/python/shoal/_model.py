@@ -10,23 +10,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from shoal._dtensors import is_dtensor
 from shoal._errors import PrivacyError
 from shoal._lines import current_line, is_in_gradient_scaler
 from shoal._nested import leaves
 from shoal._numpy import numpy
+from shoal._sharded_model import ShardedModel
 
 NamedTensors: TypeAlias = list[tuple[str, Tensor]]
 Model: TypeAlias = nn.Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]
 Result = TypeVar("Result")
 
-# By name, since importing FSDP takes a second.
-_REDUCING_WRAPPERS = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"}
+_REDUCES = "would reduce gradients that are neither clipped nor noised."
+_USE_FSDP2 = "To shard the model, use torch.distributed.fsdp.fully_shard (FSDP2) instead."
+# By their classes' names, since importing them takes seconds.
+_REDUCING_WRAPPERS = {
+    "DistributedDataParallel": "shoal sums over the ranks itself: drop the wrapper, or use its "
+    "`.module`, both here and in the loss function.",
+    "FullyShardedDataParallel": _USE_FSDP2,
+    "DeepSpeedEngine": _USE_FSDP2,
+}
 
 
 class ModelView:
     """The members of C++'s shoal::Model."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, sharded: ShardedModel | None = None) -> None:
         self._persistent_only = False
         layers: list[tuple[str, nn.Module]] = []
         if isinstance(model, nn.Module):
@@ -37,6 +46,10 @@ class ModelView:
         self._parameters = _named_tensors(model)
         self._known = {id(parameter) for _, parameter in self._parameters}
         self._watch(layers)
+        if sharded is not None:
+            self._known.update(map(id, sharded.tensors()))
+            self._parameters = [(name, sharded.stand_in(value)) for name, value in self._parameters]
+        _refuse_distributed_parameters(self._parameters)
 
     def _watch(self, layers: list[tuple[str, nn.Module]]) -> None:
         _refuse_reducing_wrappers(layers)
@@ -137,12 +150,25 @@ def view_of(model: Model | ModelView) -> ModelView:
 
 def _refuse_reducing_wrappers(layers: list[tuple[str, nn.Module]]) -> None:
     for name, layer in layers:
-        if wrappers := _REDUCING_WRAPPERS.intersection(c.__name__ for c in type(layer).__mro__):
+        if wrappers := _REDUCING_WRAPPERS.keys() & {cls.__name__ for cls in type(layer).__mro__}:
             raise PrivacyError(
                 f"{f'The layer {name!r}' if name else 'The model'} is wrapped in {min(wrappers)}, "
-                "which would reduce gradients that are neither clipped nor noised. shoal sums "
-                "over the ranks itself: drop the wrapper, or use its `.module`, both here and in "
-                "the loss function."
+                f"which {_REDUCES} {_REDUCING_WRAPPERS[min(wrappers)]}"
+            )
+
+
+def _refuse_distributed_parameters(parameters: NamedTensors) -> None:
+    for name, parameter in parameters:
+        if hasattr(parameter, "ds_id"):
+            raise PrivacyError(
+                f"The parameter {name!r} is partitioned by DeepSpeed, which {_REDUCES} {_USE_FSDP2}"
+            )
+        if is_dtensor(parameter):
+            raise PrivacyError(
+                f"The parameter {name!r} is a DTensor. Tensor parallelism is not supported, as its "
+                "ranks would have to share each example: use torch.distributed.fsdp.fully_shard "
+                "alone. If you do, only shoal.Engine takes the model, and it needs the outermost "
+                "sharded module itself, not its parameters."
             )
 
 

@@ -11,15 +11,19 @@ from functools import cache
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from shoal._sharded_model import ShardedModel
 from shoal._training import NativeEngine
 
 
 class OptimizerWatch:
     """Listens to all of torch's optimizers, for as long as it lives."""
 
-    def __init__(self, engine: NativeEngine, busy: threading.Lock) -> None:
+    def __init__(
+        self, engine: NativeEngine, busy: threading.Lock, sharded: ShardedModel | None
+    ) -> None:
         self._engine = engine
         self._busy = busy
+        self._sharded = sharded
         self._public_blocks = 0
         _watches().add(self)
 
@@ -30,12 +34,17 @@ class OptimizerWatch:
             yield
         finally:
             self._public_blocks -= 1
+            if self._sharded:
+                self._sharded.refresh()
             self._engine.declare_public_updates()
 
     def before_step(self, optimizer: torch.optim.Optimizer) -> None:
         if not (self._public_blocks or self._busy.locked()):
-            groups = optimizer.param_groups
-            self._engine.notice_update([tensor for group in groups for tensor in group["params"]])
+            tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+            if self._sharded:
+                self._sharded.refresh()
+                tensors = [self._sharded.stand_in(tensor) for tensor in tensors]
+            self._engine.notice_update(tensors)
 
 
 @cache

@@ -27,6 +27,7 @@ void bind_federated(py::module_& module);
 void bind_canaries(py::module_& module);
 void bind_signals(py::module_& module);
 void bind_provenance(py::module_& module);
+void bind_sharding(py::module_& module);
 
 // The five options that every kind of run takes.
 using KeyArgument = std::optional<Key>;
@@ -48,6 +49,9 @@ std::optional<Seconds> seconds_of(const py::object& timeout);
 at::Device device_of(const py::object& device);
 // From a torch.nn.Module, named parameters or a ModelView.
 Model model_of(const py::object& model);
+// From a ShardedModel or None.
+std::shared_ptr<const detail::Sharding> sharding_of(const py::object& sharded_model);
+std::shared_ptr<const detail::ShardFiles> shard_files_of(const py::object& shard_files);
 // From an OptimizerView or None.
 Optimizer optimizer_of(const py::object& view);
 // From a function of indices. Any other result than a tensor is refused with the reason.

@@ -6,7 +6,8 @@
 namespace shoal::python {
 namespace {
 
-Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view, const Plan& plan,
+Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view,
+                   const AnyObject& sharded_model, const AnyObject& shard_files, const Plan& plan,
                    const ClipNorm& clip_norm, std::optional<std::int64_t> physical_batch_size,
                    const std::string& clipping, const std::string& clipping_method,
                    const KeyArgument& key, const LedgerArgument& ledger,
@@ -26,6 +27,8 @@ Engine make_engine(const AnyObject& model_view, const AnyObject& optimizer_view,
                               .require = parse_independence(require),
                               .private_loss = private_loss};
   Model model = model_of(model_view);
+  model.sharding = sharding_of(sharded_model);
+  model.shard_files = shard_files_of(shard_files);
   Optimizer optimizer = optimizer_of(optimizer_view);
   const py::gil_scoped_release released;
   return Engine(std::move(model), std::move(optimizer), plan, options);
@@ -152,9 +155,10 @@ void bind_engine(py::module_& module) {
 
   // shoal/_engine.py wraps and documents this class.
   py::class_<Engine>(module, "NativeEngine", py::release_gil_before_calling_cpp_dtor())
-      .def(py::init(&make_engine), "model"_a, "optimizer"_a, "plan"_a, py::kw_only(), "clip_norm"_a,
-           "physical_batch_size"_a, "clipping"_a, "clipping_method"_a, "key"_a, "ledger"_a,
-           "process_group"_a, "shard"_a, "timeout"_a, "adaptive"_a, "require"_a, "private_loss"_a)
+      .def(py::init(&make_engine), "model"_a, "optimizer"_a, "sharded_model"_a, "shard_files"_a,
+           "plan"_a, py::kw_only(), "clip_norm"_a, "physical_batch_size"_a, "clipping"_a,
+           "clipping_method"_a, "key"_a, "ledger"_a, "process_group"_a, "shard"_a, "timeout"_a,
+           "adaptive"_a, "require"_a, "private_loss"_a)
       .def("begin_step", &Engine::begin_step, ReleaseGil())
       .def(
           "check",

@@ -42,6 +42,7 @@ PYBIND11_MODULE(_training, module) {
   bind_canaries(module);
   bind_signals(module);
   bind_provenance(module);
+  bind_sharding(module);
   complete_pickling(module);
 }
 

@@ -9,14 +9,13 @@ from shoal._errors import PrivacyError
 
 _JOINS = "joins several records in one sequence, so that they affect each other. Turn it off"
 _ORDERS = "picks batches by itself, but epsilon holds only if shoal draws them. Leave it out"
-_REDUCES = "would reduce gradients that are neither clipped nor noised. Use plain torchrun"
+_REDUCES = "would reduce gradients that are neither clipped nor noised. To shard, use fsdp"
 # By argument: the values that are fine, and what is wrong with any other.
 _RULES: dict[str, tuple[tuple[object, ...], str]] = {
     "packing": ((False,), _JOINS),
     "padding_free": ((False,), _JOINS),
     "group_by_length": ((False,), _ORDERS),
     "train_sampling_strategy": (("random",), _ORDERS),
-    "fsdp": (([], "", False), _REDUCES),
     "deepspeed": (("",), _REDUCES),
     "parallelism_config": ((), _REDUCES),
     "fp16": ((False,), "scales the losses, which clipping would undo. Use bf16"),

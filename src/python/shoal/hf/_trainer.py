@@ -21,11 +21,14 @@ from shoal._example_losses import ExampleLosses
 from shoal._front_ends import Privacy, Ticket, TrainerRun, advance, require_plain_order
 from shoal._grouped import Grouped
 from shoal._privacy import Report
+from shoal._sharded_model import is_sharded
 from shoal.hf._arguments import adjusted, refuse_unsafe
+from shoal.hf._fsdp import FsdpSettings, LentOptimizer, whole_weights
 from shoal.hf._logs import keep_public
 from shoal.hf._trl import plain_language_model_head
 
 RUN_NAME = "privacy_run.safetensors"
+SHARDED_RUN_NAME = "privacy_run"
 REPORT_NAME = "privacy_report"
 
 
@@ -37,6 +40,9 @@ class _PrivateSteps(transformers.Trainer):
     _resumed_from: str | None = None
     _evaluation: str | None = None
     _steps_before_update = 0
+    _fsdp: FsdpSettings | None = None
+    # Only for a sharded model, whose weights and optimizer go into the engine's checkpoint.
+    _lent: LentOptimizer | None = None
 
     @property
     def engine(self) -> Engine:
@@ -82,10 +88,10 @@ class _PrivateSteps(transformers.Trainer):
                 "holds only if shoal draws the batches. Pass train_dataset and data_collator instead."
             )
         engine = self._run.start(
-            self.model, self.state.max_steps, self.args.output_dir, self._losses
+            self.model, self.state.max_steps, self.args.output_dir, self._losses, self._lent
         )
         if self._resumed_from is not None:
-            engine.load(Path(self._resumed_from, RUN_NAME))
+            self._load_run(self._resumed_from)
             advance([self.lr_scheduler], engine.steps_taken - self.state.global_step)
             self.state.global_step = self._globalstep_last_logged = engine.steps_taken
         self._steps_before_update = engine.steps_taken
@@ -159,15 +165,37 @@ class _PrivateSteps(transformers.Trainer):
         if self._run is not None and self._run.engine is not None:
             logs["epsilon"] = self._run.epsilon()
 
+    def _move_model_to_device(self, *arguments: Any) -> None:
+        if self._fsdp is None:
+            super()._move_model_to_device(*arguments)
+
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        super()._save_optimizer_and_scheduler(output_dir)
-        self.engine.save_without_weights(Path(output_dir, RUN_NAME))
+        if self._lent is None:
+            super()._save_optimizer_and_scheduler(output_dir)
+            self.engine.save_without_weights(Path(output_dir, RUN_NAME))
+            return
+        with self._lent.lending(self.optimizer):
+            schedule = self.lr_scheduler.state_dict()
+            self.engine.save(Path(output_dir, SHARDED_RUN_NAME), schedule, trainable_only=True)
+
+    def _load_run(self, checkpoint: str) -> None:
+        if self._lent is None:
+            self.engine.load(Path(checkpoint, RUN_NAME))
+            return
+        with self._lent.lending(self.optimizer):
+            self.lr_scheduler.load_state_dict(self.engine.load(Path(checkpoint, SHARDED_RUN_NAME)))
+
+    def _load_from_checkpoint(self, *arguments: Any, **options: Any) -> None:
+        if self._lent is None:
+            super()._load_from_checkpoint(*arguments, **options)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        if checkpoint is not None and not Path(checkpoint, RUN_NAME).exists():
+        name = RUN_NAME if self._lent is None else SHARDED_RUN_NAME
+        if checkpoint is not None and not Path(checkpoint, name).exists():
             raise PrivacyError(
-                f"{checkpoint} has no {RUN_NAME}, so the privacy that it has spent is unknown. "
-                "Resume from a checkpoint that shoal.hf saved without save_only_model. To start "
+                f"{checkpoint} has no {name}, so the privacy that it has spent is unknown. "
+                "Resume from a checkpoint that shoal.hf saved without save_only_model, and "
+                f"{'without' if self._lent is None else 'with'} fsdp. To start "
                 "from public weights, load them with from_pretrained."
             )
         self._resumed_from = checkpoint
@@ -180,7 +208,17 @@ class _PrivateSteps(transformers.Trainer):
             directory.mkdir(parents=True, exist_ok=True)
             (directory / f"{REPORT_NAME}.md").write_text(report.to_markdown(), encoding="utf-8")
             (directory / f"{REPORT_NAME}.json").write_text(report.to_json(), encoding="utf-8")
-        super().save_model(output_dir, *arguments, **options)
+        if self._lent is None:
+            super().save_model(output_dir, *arguments, **options)
+        elif self._needs_whole_weights(is_checkpoint=options.get("_internal_call", False)):
+            weights = whole_weights(self.model, keeps=self.args.should_save)
+            with mock.patch.object(self, "_save", partial(self._save, state_dict=weights)):
+                super().save_model(output_dir, *arguments, **options)
+
+    def _needs_whole_weights(self, is_checkpoint: bool) -> bool:
+        args = self.args
+        is_wanted = self._fsdp is None or self._fsdp.saves_whole_weights
+        return is_wanted or not is_checkpoint or args.save_only_model or args.load_best_model_at_end
 
 
 class _RunEvents(transformers.TrainerCallback):
@@ -201,9 +239,8 @@ class _TakesPrivacy:
         if not isinstance(privacy, Privacy):
             raise TypeError(f"privacy must be a shoal.hf.Privacy, got {type(privacy).__name__}")
         # Early, as a subclass may pack the dataset in its constructor.
-        for value in (*arguments, *options.values()):
-            if isinstance(value, transformers.TrainingArguments):
-                refuse_unsafe(value)
+        arguments = tuple(map(self._screened, arguments))
+        options = {name: self._screened(value) for name, value in options.items()}
         # A subclass may also prepare the rows, which it must then get as they are.
         grouped = options.get("train_dataset")
         if isinstance(grouped, Grouped):
@@ -216,10 +253,33 @@ class _TakesPrivacy:
             require_plain_order(DataLoader(self.train_dataset))
         refuse_unsafe(self.args)
         self.args = adjusted(self.args)
+        self._shard()
         self.callback_handler.callbacks.insert(0, _RunEvents(self))
         # For evaluation, accelerate keeps the placement and autocast, and leaves DDP out.
         prepare = self.accelerator.prepare_model
         self.accelerator.prepare_model = partial(prepare, evaluation_mode=True)
+
+    def _screened(self: Any, value: Any) -> Any:
+        if not isinstance(value, transformers.TrainingArguments):
+            return value
+        refuse_unsafe(value)
+        self._fsdp = FsdpSettings.of(value)
+        return value if self._fsdp is None else self._fsdp.hidden_from(value)
+
+    def _shard(self: Any) -> None:
+        if self.is_fsdp_enabled:
+            raise PrivacyError(
+                "accelerate's own FSDP would reduce gradients that are neither clipped nor noised. "
+                "Launch with torchrun, and ask for FSDP with TrainingArguments(fsdp=...)."
+            )
+        if self._fsdp is not None and not is_sharded(self.model):
+            if self.optimizer is not None or self.model_init is not None:
+                raise ValueError(
+                    "fsdp replaces the model's parameters, so it goes with neither `optimizers` nor "
+                    "`model_init`. Pass the model, and name its optimizer in the arguments."
+                )
+            self._fsdp.shard(self.model, self.args)
+        self._lent = LentOptimizer() if is_sharded(self.model) else None
 
 
 def _regrouped(grouped: Grouped, rows: Any) -> Grouped:
