@@ -127,7 +127,8 @@ class Checker:
 
     def check_transformers(self) -> None:
         python = Path(self.cmake).with_name("python")
-        tests = [ROOT / "tests" / "python" / f"test_{name}.py" for name in ("hf", "trl")]
+        names = ("hf", "sharded_hf", "trl")
+        tests = [ROOT / "tests" / "python" / f"test_{name}.py" for name in names]
         for requirement in (f"transformers=={OLDEST_TRANSFORMERS}", "transformers"):
             packages = self.fresh("transformers")
             self.run(python, "-m", "pip", "install", "--target", packages, requirement)

@@ -1,13 +1,18 @@
 """A sharded model ends with the weights that one process gives the whole model."""
 
 import copy
+import re
+import subprocess
+import sys
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
+from safetensors.torch import load_file
 from torch import nn
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy
 from torch.distributed.tensor import Shard
@@ -54,7 +59,8 @@ def assert_as_one_process(ranks, make, *arguments, method="graph", tolerance=1e-
 def test_every_sampler_gives_the_weights_of_one_process(new_ranks, make, size):
     ranks = new_ranks(size)
     for sampling in SAMPLINGS:
-        assert_as_one_process(ranks, make, sampling, {"noise_multiplier": 0})
+        steps = 4 if make is mlp or sampling == "nearly_empty" else 2
+        assert_as_one_process(ranks, make, sampling, {"noise_multiplier": 0, "steps": steps})
 
 
 def gradient_of_everything(make, physical_batch_size, bound):
@@ -195,9 +201,9 @@ def test_awkward_models_stay_on_the_graph(new_ranks):
         changed_in_place,
         with_a_record_that_is_not_finite,
     ):
-        assert_as_one_process(ranks, make)
-        one_at_a_time = {"clipping_method": "one_at_a_time"}
-        assert_as_one_process(ranks, make, "poisson", {}, {}, one_at_a_time, method="one_at_a_time")
+        for method in ("graph", "one_at_a_time"):
+            options = {"clipping_method": method}
+            assert_as_one_process(ranks, make, "poisson", {"steps": 2}, {}, options, method=method)
 
 
 class Branches(nn.Module):
@@ -313,3 +319,34 @@ def test_the_model_is_plain_fsdp_between_steps(new_ranks):
         assert relative_error(outputs, expected) < 1e-5
         assert method == "graph"
         assert noticed_outside_update
+
+
+def test_the_example_learns_and_exports(tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    example = Path(__file__).parents[2] / "examples" / "sharded_llama.py"
+    command = [*launcher, example, "--out", tmp_path]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=240, check=True)
+    # Guessing has a loss of 3.47.
+    assert float(re.search(r"public texts: (\S+)", output.stdout)[1]) < 1
+    assert shoal.report_ledger(tmp_path / "ledger.jsonl").steps == 30
+    assert load_file(tmp_path / "model.safetensors")["lm_head.weight"].shape == (32, 32)
+
+
+def gradient_that_grows():
+    setup = mlp().shard()
+    passes = iter(range(1000))
+
+    def loss(indices):
+        losses = setup.loss(indices)
+        losses.register_hook(lambda gradient: gradient * (1, 100)[next(passes) % 2])
+        return losses
+
+    engine = setup.engine(plan(shoal.FixedSize(SIZE, 1), noise_multiplier=0), clip_norm=0.01)
+    engine.step(loss)
+    return torch.cat([whole(p.grad).flatten() for p in setup.model.parameters()]), next(passes)
+
+
+def test_the_bound_holds_if_an_example_s_second_pass_differs(new_ranks):
+    results = new_ranks(2)(gradient_that_grows)
+    assert max(passes for _, passes in results) == 2
+    assert float(results[0][0].norm()) == pytest.approx(0.01, rel=1e-5)

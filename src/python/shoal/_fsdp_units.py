@@ -158,7 +158,7 @@ class ShardedModules:
 
 
 def _units_of(state: Any) -> list[Any]:
-    # A list since torch 2.12.
+    # Earlier versions of torch have at most one.
     if hasattr(state, "_fsdp_param_groups"):
         return list(state._fsdp_param_groups)
     return [state._fsdp_param_group] if state._fsdp_param_group else []
