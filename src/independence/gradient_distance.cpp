@@ -9,13 +9,10 @@
 
 namespace shoal::independence {
 
-Tensors gradient_difference(Tensors first, const Tensors& second) {
-  for (std::size_t i = 0; i < first.size(); ++i) {
-    if (second[i].defined()) {
-      first[i] = first[i].defined() ? first[i] - second[i] : -second[i];
-    }
+void subtract_gradient(const Tensors& from, const Tensors& gradient) {
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    from[i].sub_(gradient[i]);
   }
-  return first;
 }
 
 Distance distance_between(const Tensors& first, const Tensors& second) {
@@ -28,8 +25,7 @@ Distance distance_between(const Tensors& first, const Tensors& second) {
   }
   double absolute = 0;
   for (std::size_t i = 0; i < first.size(); ++i) {
-    absolute =
-        std::hypot(absolute, clipping::norm_of(gradient_difference({first[i]}, {second[i]})));
+    absolute = std::hypot(absolute, clipping::norm_of({first[i] - second[i]}));
   }
   return {absolute, absolute == 0 ? 0 : absolute / std::max(first_norm, second_norm)};
 }

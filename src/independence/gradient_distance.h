@@ -6,7 +6,7 @@
 
 namespace shoal::independence {
 
-// A gradient has one tensor or one sketch for each slot, undefined where it is zero.
+// A gradient has one sketch for each slot.
 using Tensors = std::vector<at::Tensor>;
 
 // How far apart two gradients are.
@@ -16,7 +16,7 @@ struct Distance {
   double relative = 0;
 };
 
-Tensors gradient_difference(Tensors first, const Tensors& second);
+void subtract_gradient(const Tensors& from, const Tensors& gradient);
 Distance distance_between(const Tensors& first, const Tensors& second);
 
 }  // namespace shoal::independence

@@ -110,7 +110,7 @@ Task<Verdict> MixingCheck::judge() {
   for (const std::int64_t probe : screened()) {
     const Measurement single = co_await trial_.measure(alone(probe), 0);
     largest = std::max(largest, clipping::norm_of(single.gradient));
-    batch_.gradient = gradient_difference(std::move(batch_.gradient), single.gradient);
+    subtract_gradient(batch_.gradient, single.gradient);
     losses_alone.push_back(single.losses);
     losses_agree_ = losses_agree_ &&
                     same_loss_but_for_rounding(batch_.losses[probe], single.losses, batch_.coarse);
@@ -239,11 +239,9 @@ Task<double> MixingCheck::rounding_error(std::int64_t probe) const {
   const auto odd_weight = [](const at::Tensor& losses) {
     return at::full_like(losses, kOddWeight);
   };
-  Measurement scaled = co_await trial_.measure(alone(probe), odd_weight);
-  for (at::Tensor& part : scaled.gradient) {
-    if (part.defined()) {
-      part = part / kOddWeight;
-    }
+  const Measurement scaled = co_await trial_.measure(alone(probe), odd_weight);
+  for (const at::Tensor& part : scaled.gradient) {
+    part.div_(kOddWeight);
   }
   const double error = distance_between(plain.gradient, scaled.gradient).absolute;
   // With another loss, it was chance that moved the gradient.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <numeric>
 
 #include "src/compat/full_precision.h"
 
@@ -27,41 +28,47 @@ std::int64_t columns_for(std::int64_t values) {
 
 }  // namespace
 
-Sketcher::Sketcher(const std::vector<at::Tensor>& parameters) {
+Sketcher::Sketcher(const std::vector<at::Tensor>& parameters)
+    : type_(at::device(parameters[0].device()).dtype(at::kFloat)) {
   std::int64_t rows = 0;
   for (const at::Tensor& parameter : parameters) {
-    if (const std::int64_t values = parameter.numel(); values > kLargestUnsketched) {
-      rows = std::max(rows, values / columns_for(values));
-    }
+    const std::int64_t values = parameter.numel();
+    const std::int64_t columns = columns_for(values);
+    const bool is_large = values > kLargestUnsketched;
+    sizes_.push_back(is_large ? kSketchRows * columns + values % columns : values);
+    rows = std::max(rows, is_large ? values / columns : 0);
+    type_ = parameter.scalar_type() == at::kDouble ? type_.dtype(at::kDouble) : type_;
   }
   if (rows > 0) {
     static std::atomic<std::uint64_t> maps_made = 0;
     const auto generator = at::make_generator<at::CPUGeneratorImpl>(++maps_made);
     map_ = at::empty({kSketchRows, rows}, at::device(at::kCPU).dtype(at::kFloat))
                .normal_(0, 1 / std::sqrt(kSketchRows), generator)
-               .to(parameters[0].device());
+               .to(type_);
   }
 }
 
-at::Tensor Sketcher::sketch_of(const at::Tensor& gradient) const {
-  const at::ScalarType type = at::promoteTypes(gradient.scalar_type(), at::kFloat);
+std::vector<at::Tensor> Sketcher::blank_sketches() const {
+  return at::zeros({std::reduce(sizes_.begin(), sizes_.end())}, type_).split_with_sizes(sizes_);
+}
+
+void Sketcher::add(const at::Tensor& gradient, const at::Tensor& sketch) const {
+  const compat::FullPrecision full_precision;
   const at::Tensor values = gradient.flatten();
+  if (values.numel() <= kLargestUnsketched) {
+    sketch.add_(values);
+    return;
+  }
   const std::int64_t columns = columns_for(values.numel());
   const std::int64_t rows = values.numel() / columns;
   const at::Tensor matrix = values.narrow(0, 0, rows * columns).view({rows, columns});
-  const at::Tensor mapped = at::zeros({kSketchRows, columns}, values.options().dtype(type));
+  const at::Tensor mapped = sketch.narrow(0, 0, kSketchRows * columns).view({kSketchRows, columns});
   const std::int64_t block = std::max<std::int64_t>(1, kValuesInOneProduct / columns);
   for (std::int64_t row = 0; row < rows; row += block) {
     const std::int64_t end = std::min(rows, row + block);
-    mapped.addmm_(map_.slice(1, row, end).to(type), matrix.slice(0, row, end).to(type));
+    mapped.addmm_(map_.slice(1, row, end), matrix.slice(0, row, end).to(type_));
   }
-  return at::cat({mapped.flatten(), values.slice(0, rows * columns).to(type)});
-}
-
-void Sketcher::add(const at::Tensor& gradient, at::Tensor& sketch) const {
-  const compat::FullPrecision full_precision;
-  const at::Tensor part = gradient.numel() > kLargestUnsketched ? sketch_of(gradient) : gradient;
-  sketch = sketch.defined() ? sketch + part : part;
+  sketch.slice(0, kSketchRows * columns).add_(values.slice(0, rows * columns));
 }
 
 }  // namespace shoal::independence

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <vector>
 
 namespace shoal::independence {
@@ -14,12 +15,15 @@ class Sketcher {
   // For the gradients of these. Each sketcher has another map, so no fault stays hidden from all.
   explicit Sketcher(const std::vector<at::Tensor>& parameters);
 
-  // `sketch` may be undefined, for zero. A small gradient is its own sketch.
-  void add(const at::Tensor& gradient, at::Tensor& sketch) const;
+  // Zeros, one for each parameter. They are one block of memory, as small ones that were made
+  // during a backward pass would keep the heap from reusing its large gaps.
+  std::vector<at::Tensor> blank_sketches() const;
+  // A small gradient is its own sketch.
+  void add(const at::Tensor& gradient, const at::Tensor& sketch) const;
 
  private:
-  at::Tensor sketch_of(const at::Tensor& gradient) const;
-
+  std::vector<std::int64_t> sizes_;
+  at::TensorOptions type_;
   // Gaussian, with a column for each row of the longest gradient.
   at::Tensor map_;
 };

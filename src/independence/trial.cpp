@@ -65,13 +65,12 @@ Task<at::Tensor> Trial::losses(at::Tensor indices, Draws draws) {
 }
 
 Task<Measurement> Trial::measure(at::Tensor indices, Weigh weigh) {
-  Measurement measurement;
+  Measurement measurement{.gradient = sketcher_.blank_sketches()};
   const auto take_gradient = [&](const at::Tensor& losses) {
     const compat::GraphSummary graph = compat::summarize_graph(losses);
     measurement.losses = plain_values(losses);
     measurement.graph = graph.hash;
     measurement.coarse = on_device_ || graph.has_narrow_floats;
-    measurement.gradient.resize(parameters_.size());
     compat::stream_gradients(losses, weigh(measurement.losses), parameters_, /*keep_graph=*/false,
                              [&](std::size_t slot, const at::Tensor& piece) {
                                sketcher_.add(piece, measurement.gradient[slot]);

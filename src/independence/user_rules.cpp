@@ -12,7 +12,7 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
   const model::Slots& slots = parameters.slots();
   at::Tensor weights = at::linspace(1, 2, indices.numel(), at::kDouble);
   weights.slice(0, 1, std::nullopt, 2).neg_();
-  Tensors from_graph(slots.size());
+  const Tensors from_graph = trial.sketcher().blank_sketches();
   bool is_supported = true;
   const auto add_from_graph = [&](const at::Tensor& losses) {
     const at::Device device = slots[0].parameter.device();

@@ -101,7 +101,8 @@ TEST_CASE("cut, corrupt, empty, foreign and newer checkpoints get clear errors")
   CHECK(mentions(error_with(with_replaced(whole, R"(_checkpoint":"1")", R"(_checkpoint":"9")")),
                  {"FileError", "version 9", "newer"}));
   CHECK(mentions(error_of([&] { run.engine.load(scratch / "none"); }), {"FileError", "No such"}));
-  CHECK(mentions(error_of([&] { run.engine.load(scratch / "."); }), {"FileError", "regular"}));
+  CHECK(mentions(error_of([&] { run.engine.load(scratch / "."); }),
+                 {"FileError", "run.safetensors"}));
   for (std::size_t at = 1; at < whole.size(); at += 13) {
     CHECK(mentions(error_with(whole.substr(0, at)), {"FileError", "cut off"}));
     std::string changed = whole;

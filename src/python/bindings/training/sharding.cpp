@@ -11,7 +11,7 @@
 namespace shoal::python {
 namespace {
 
-using Procedure = py::typing::Callable<py::object()>;
+using Procedure = py::typing::Callable<void()>;
 
 std::shared_ptr<const World> shared_world_of(const py::object& process_group) {
   return std::make_shared<World>(process_group.is_none() ? World::alone()
