@@ -55,6 +55,7 @@ Operator describe_operator(const c10::OperatorHandle& handle, std::size_t number
                          std::ranges::all_of(schema.returns(), &c10::Argument::alias_info)));
   op.pointwise = handle.hasTag(at::Tag::pointwise);
   op.draws_random_numbers = handle.hasTag(at::Tag::nondeterministic_seeded);
+  op.is_collective = op.name.starts_with("c10d::") || op.name.starts_with("_c10d_functional");
   return op;
 }
 

@@ -34,6 +34,7 @@ struct Operator {
   bool view = false;
   bool pointwise = false;
   bool draws_random_numbers = false;
+  bool is_collective = false;
 };
 
 // One call of an operator, above autocast and autograd.

@@ -37,10 +37,9 @@ void PassGuard::before_reading(const at::Tensor& tensor) {
 }
 
 void PassGuard::intercept(compat::OperatorCall& call) {
-  const std::string& name = call.op().name;
-  if (name.starts_with("c10d::") || name.starts_with("_c10d_functional")) {
+  if (call.op().is_collective) {
     refuse(
-        "The loss function calls the collective " + name +
+        "The loss function calls the collective " + call.op().name +
         ", but ranks call it different numbers of times, so that would hang. Take the collective "
         "out. If it is that of a second sharded model, such as a teacher, freeze that model, and "
         "give the engine both in one nn.ModuleDict.");

@@ -15,8 +15,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 import shoal
-from shoal._shard_files import ShardFiles
 from sharded_setups import SIZE, assert_same_update, llama, lora, mlp
+from shoal._shard_files import ShardFiles
 from toy import plan
 
 ADAM = partial(torch.optim.AdamW, lr=0.01)
@@ -60,7 +60,7 @@ def from_a_file(directory):
     setup = mlp().shard()
     with setup.engine(EVERYTHING, ADAM, ledger=directory / "ledger") as engine:
         for refused in (engine.start_or_resume, engine.save):
-            with pytest.raises(shoal.FileError, match="is a directory, but .* is a file"):
+            with pytest.raises(shoal.FileError, match=r"is a directory, but .* is a file"):
                 refused(directory / "run")
         engine.load(directory / "run")
         return setup.train(engine)

@@ -15,11 +15,10 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 from torch import nn
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy
-from torch.distributed.tensor import Shard
+from torch.distributed.tensor import Shard, distribute_tensor
 
 import shoal
 from clipping_reference import clip_and_sum, loop_gradients, relative_error
-from shoal._fsdp_units import _AllGather
 from sharded_setups import (
     SAMPLINGS,
     SIZE,
@@ -34,6 +33,7 @@ from sharded_setups import (
     sharded_lora,
     whole,
 )
+from shoal._fsdp_units import _AllGather
 from test_changed_model import mentions_outside_updates
 from toy import plan
 
@@ -350,3 +350,21 @@ def test_the_bound_holds_if_an_example_s_second_pass_differs(new_ranks):
     results = new_ranks(2)(gradient_that_grows)
     assert max(passes for _, passes in results) == 2
     assert float(results[0][0].norm()) == pytest.approx(0.01, rel=1e-5)
+
+
+def made_on_the_meta_device():
+    """Two of its layers are one unit."""
+    real = mlp()
+    with torch.device("meta"):
+        setup = mlp()
+    setup.data, setup.layers = real.data, [setup.layers[1:3], *setup.layers[3:]]
+    setup.shard().model.to_empty(device="cpu")
+    for own, value in zip(setup.model.parameters(), real.model.parameters(), strict=True):
+        own.detach().copy_(distribute_tensor(value.detach(), own.device_mesh, own.placements))
+    return setup.train(setup.engine(plan(SAMPLINGS["poisson"], steps=4), clipping_method="graph"))
+
+
+def test_a_model_may_get_its_weights_after_it_is_sharded(new_ranks):
+    expected, _, _ = trained(mlp)
+    for weights in new_ranks(3)(made_on_the_meta_device):
+        assert_same_update(mlp().weights(), weights, expected)

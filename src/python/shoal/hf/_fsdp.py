@@ -31,7 +31,7 @@ class FsdpSettings:
         if not arguments.fsdp:
             return None
         listed = arguments.fsdp if isinstance(arguments.fsdp, list) else []
-        options = frozenset(getattr(option, "value", option) for option in listed)
+        options = frozenset(str(getattr(option, "value", option)) for option in listed)
         config = {key.removeprefix("fsdp_"): v for key, v in (arguments.fsdp_config or {}).items()}
         if int(config.get("version", 2)) != 2 or config.get("xla") or options - _OPTIONS_OF_FSDP2:
             raise PrivacyError(
@@ -121,7 +121,8 @@ def _shard_whole_weights(model: nn.Module, state: dict[str, Any], *_: object) ->
 def whole_weights(model: nn.Module, keeps: bool) -> dict[str, Tensor]:
     """Collective. Only a rank that `keeps` them gets any, and of a model with adapters, no base."""
     has_adapters = hasattr(model, "peft_config")
-    weights, gathered = {}, {}
+    weights: dict[str, Any] = {}
+    gathered = {}
     for name, value in model.state_dict(keep_vars=True).items():
         if has_adapters and is_dtensor(value) and not value.requires_grad:
             continue
