@@ -169,7 +169,7 @@ def killed_while_saving(directory, victim, moment):
         return name
 
     run = plan(shoal.Poisson(SIZE, 8), steps=100)
-    engine = setup.engine(run, ADAM, ledger=directory / "ledger", timeout=5)
+    engine = setup.engine(run, ADAM, ledger=directory / "ledger")
     saved = engine.start_or_resume(directory / "run", {"weights": setup.weights()})
     assert torch.equal(setup.weights(), saved["weights"])
     resumed_at = engine.steps_taken

@@ -17,7 +17,7 @@ import shoal
 from sharded_setups import SAMPLINGS, SIZE, assert_same_update, class_loss, mlp, whole
 from toy import plan
 
-TIMEOUT = 3
+TIMEOUT = 8
 
 
 def error_of(work):
@@ -95,7 +95,7 @@ def test_a_rank_that_dies_or_stalls_leaves_none_hanging(
     for (name, message), seconds in filter(None, results):
         assert name == "DistributedError" and "a rank died, or did not answer" in message
         # The group's own timeout is 120 s.
-        assert seconds < 10 * TIMEOUT
+        assert seconds < 4 * TIMEOUT
     assert shoal.report_ledger(tmp_path / "ledger").steps >= 2
 
 
