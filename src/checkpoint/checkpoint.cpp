@@ -155,7 +155,7 @@ void restore_weights(const Loaded& loaded, const Model& model, const TensorsByNa
     at::Tensor target = weights.at(stored.name);
     at::Tensor source = loaded.tensor(stored);
     if (const detail::ShardedParameter* sharded = sharded_in(model, target)) {
-      const std::int64_t length = sharded->chunk_length(model.sharding->ranks);
+      const std::int64_t length = sharded->chunk_length(model.sharding->group->size());
       const std::int64_t first = model.sharding->group->rank() * length;
       source = source.slice(sharded->dim, first, first + length).reshape(target.sizes());
     }
@@ -319,6 +319,7 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
 
   SavedState extra;
   SavedState earlier_optimizer;
+  std::filesystem::path shards;
   // Listed now: the user's code may be interrupted, so none of it runs once the run has resumed.
   TensorsByName weights;
   std::vector<at::Tensor> optimized;
@@ -343,7 +344,7 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
                                    " is sharded, and only shoal's Python package reads shards"));
     }
     if (record.shards) {
-      verified_shards(main_file, *record.shards, subject.run.world());
+      shards = verified_shards(main_file, *record.shards, subject.run.world());
     }
   });
 
@@ -351,7 +352,7 @@ SavedState load(const Subject& subject, const std::filesystem::path& path,
   try {
     communicator.together("loading the optimizer", [&] {
       if (record.shards) {
-        model.shard_files->open(main_file.parent_path() / record.shards->directory);
+        model.shard_files->open(shards);
       }
       optimizer.load_state({loaded.tensors_under(kOptimizerPrefix), record.optimizer});
     });

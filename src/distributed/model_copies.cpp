@@ -30,10 +30,10 @@ Settings settings_of_model(const Model& model) {
   for (const auto& [name, tensor] : parameters_and_buffers(model)) {
     const ShardedParameter* sharded = find_sharded(model.sharding.get(), tensor);
     const at::Tensor& whole = sharded == nullptr ? tensor : sharded->whole;
-    const std::string place = sharded == nullptr
-                                  ? ""
-                                  : text(", sharded along dimension ", sharded->dim, " over ",
-                                         model.sharding->ranks, " ranks in unit ", sharded->unit);
+    const std::string place =
+        sharded == nullptr ? ""
+                           : text(", sharded along dimension ", sharded->dim, " over ",
+                                  model.sharding->group->size(), " ranks in unit ", sharded->unit);
     settings.emplace_back(
         name, text(tensor.requires_grad() ? "trainable " : "fixed ", whole.scalar_type(),
                    " of shape ", whole.sizes(), " on ", whole.device().type(), place));
@@ -49,19 +49,23 @@ void copy_weights_from_first(const World& world, const Model& model) {
   }
 }
 
+NamedTensors weights_of(const model::Parameters& parameters, Weights kind) {
+  NamedTensors weights = parameters.all();
+  std::erase_if(weights, [&](const auto& named) {
+    const bool is_sharded = find_sharded(parameters.sharding(), named.second) != nullptr;
+    return is_sharded != (kind == Weights::sharded);
+  });
+  return weights;
+}
+
 std::int64_t checksum_of_weights(const model::Parameters& parameters, Weights kind,
                                  std::int64_t step) {
-  const bool sharded = kind == Weights::sharded;
   if (step % kStepsBetweenFullChecksums == 0) {
-    NamedTensors all = parameters.all();
-    std::erase_if(all, [&](const auto& named) {
-      return (find_sharded(parameters.sharding(), named.second) != nullptr) != sharded;
-    });
-    return full_checksum(all);
+    return full_checksum(weights_of(parameters, kind));
   }
   std::vector<at::Tensor> trainable;
   for (const model::Slot& slot : parameters.slots()) {
-    if ((slot.sharded != nullptr) == sharded) {
+    if ((slot.sharded != nullptr) == (kind == Weights::sharded)) {
       trainable.push_back(slot.listed());
     }
   }

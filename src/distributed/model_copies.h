@@ -17,6 +17,7 @@ Settings settings_of_model(const Model& model);
 void copy_weights_from_first(const World& world, const Model& model);
 
 enum class Weights { unsharded, sharded };
+NamedTensors weights_of(const model::Parameters& parameters, Weights kind);
 // Of this rank's weights of that kind: the trainable ones, and on some steps all of them in full.
 std::int64_t checksum_of_weights(const model::Parameters& parameters, Weights kind,
                                  std::int64_t step);

@@ -35,7 +35,7 @@ at::Tensor padded_chunks_of(const Sharding& sharding, std::size_t unit) {
   std::vector<at::Tensor> chunks;
   for (const ShardedParameter& parameter : sharding.parameters) {
     if (parameter.unit == unit) {
-      const at::Tensor chunk = at::zeros(parameter.padded_chunk_shape(sharding.ranks),
+      const at::Tensor chunk = at::zeros(parameter.padded_chunk_shape(sharding.group->size()),
                                          parameter.whole.options().requires_grad(false));
       const at::Tensor values = parameter.shard.detach().flatten();
       chunk.view({-1}).narrow(0, 0, values.numel()).copy_(values);

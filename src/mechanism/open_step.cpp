@@ -46,11 +46,7 @@ bool is_refusal(const std::exception_ptr& failure) {
 // With different weights, a record's gradient would depend on its rank, and so on the other
 // records. Buffers are left out: a cache may grow on one rank and not on another.
 void require_same_weights(const model::Parameters& parameters, const World& world) {
-  NamedTensors unsharded = parameters.all();
-  std::erase_if(unsharded, [&](const auto& named) {
-    return find_sharded(parameters.sharding(), named.second) != nullptr;
-  });
-  const ReplicaCheck check = compare_replicas(world, unsharded);
+  const ReplicaCheck check = compare_replicas(world, weights_of(parameters, Weights::unsharded));
   if (!check) {
     throw PrivacyError(check.message +
                        ", so the step was not released. Give every rank the same optimizer and "

@@ -41,8 +41,6 @@ struct Sharding {
   // The ranks that hold one copy of the model together, and those that hold this rank's shards.
   std::shared_ptr<const World> group;
   std::shared_ptr<const World> replicas;
-  // The size of `group`.
-  int ranks = 1;
 
   // Until hand_back(), the model gathers through this function, and reduces no gradient.
   std::function<void(Gather)> take_over;

@@ -4,20 +4,10 @@
 #include "src/clipping/rules/rule.h"
 #include "src/compat/device.h"
 #include "src/compat/own_node.h"
+#include "src/compat/packed_rows.h"
 
 namespace shoal::clipping {
 namespace {
-
-// The sequence that each row belongs to.
-std::vector<std::int64_t> sequences_of_rows(const BatchSizes& batch_sizes) {
-  std::vector<std::int64_t> sequences;
-  for (const std::int64_t count : batch_sizes) {
-    for (std::int64_t sequence = 0; sequence < count; ++sequence) {
-      sequences.push_back(sequence);
-    }
-  }
-  return sequences;
-}
 
 // Gives each of `owners` a share in the sequence that sequence_of() gives for its row.
 template <typename SequenceOf>
@@ -32,7 +22,7 @@ void claim_sequences(const Operation& operation, const SequenceOf& sequence_of,
 
 Layouts packed_layout(const Operation& operation) {
   const auto saved = compat::saved_packing(operation.node);
-  const auto of_rows = sequences_of_rows(compat::integers_of(saved.batch_sizes.read()));
+  const auto of_rows = compat::sequences_of_rows(compat::integers_of(saved.batch_sizes.read()));
   const std::int64_t dim = saved.batch_first ? 0 : 1;
   Owners::List sequences((*operation.inputs[0])[dim], Owners::kNobody);
   claim_sequences(operation, [&](std::size_t row) { return of_rows[row]; }, sequences);
@@ -42,7 +32,7 @@ Layouts packed_layout(const Operation& operation) {
 Layouts recurrence_layouts(std::span<const Operation> results) {
   const Operation& first = results[0];
   const BatchSizes& batch_sizes = batch_sizes_of(first.node);
-  const auto of_rows = sequences_of_rows(batch_sizes);
+  const auto of_rows = compat::sequences_of_rows(batch_sizes);
   Owners::List sequences(batch_sizes[0], Owners::kNobody);
   for (const Operation& result : results) {
     const auto sequence_of = [&](std::size_t row) {

@@ -2,21 +2,11 @@
 // enough, time after time, and the numbers of those rows as `batch_sizes`.
 
 #include "src/compat/device.h"
+#include "src/compat/packed_rows.h"
 #include "src/independence/provenance/rule.h"
 
 namespace shoal::provenance {
 namespace {
-
-// Calls visit(row, sequence).
-template <typename Visit>
-void for_each_packed_row(const at::Tensor& batch_sizes, const Visit& visit) {
-  std::int64_t row = 0;
-  for (const std::int64_t count : compat::integers_of(batch_sizes)) {
-    for (std::int64_t sequence = 0; sequence < count; ++sequence) {
-      visit(row++, sequence);
-    }
-  }
-}
 
 // The batch sizes only say which rows make a sequence. Wrong ones would join several records here.
 Tags sequences_in(const Operands& operands) {
@@ -24,18 +14,19 @@ Tags sequences_in(const Operands& operands) {
   const at::Tensor& batch_sizes = operands.find("batch_sizes")->tensor;
   const Tags rows = per_index(data.tags, 0, operands.join).expanded({data.tensor.size(0)});
   Tags::Values sequences(batch_sizes.max().item<std::int64_t>());
-  for_each_packed_row(batch_sizes, [&](std::int64_t row, std::int64_t sequence) {
+  std::int64_t row = 0;
+  for (const std::int64_t sequence : compat::sequences_of_rows(compat::integers_of(batch_sizes))) {
     TORCH_CHECK(row < data.tensor.size(0));
-    sequences[sequence] = operands.join(sequences[sequence], rows.values()[row]);
-  });
+    sequences[sequence] = operands.join(sequences[sequence], rows.values()[row++]);
+  }
   return {{std::ssize(sequences)}, sequences};
 }
 
 Tags rows_of(const Tags& sequences, const at::Tensor& batch_sizes, std::int64_t rank) {
   Tags::Values rows;
-  for_each_packed_row(batch_sizes, [&](std::int64_t /*row*/, std::int64_t sequence) {
+  for (const std::int64_t sequence : compat::sequences_of_rows(compat::integers_of(batch_sizes))) {
     rows.push_back(sequences.values()[sequences.is_uniform() ? 0 : sequence]);
-  });
+  }
   return Tags({std::ssize(rows)}, rows).leading_in(rank);
 }
 

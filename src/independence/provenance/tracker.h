@@ -83,7 +83,6 @@ class Tracker final : public compat::Interceptor {
   void note_values_left(const std::string& where);
   void note_sizes(std::vector<std::int64_t> sizes) { findings_.sizes = std::move(sizes); }
 
-  std::int64_t examples() const { return options_.examples; }
   const Findings& findings() const { return findings_; }
   // `losses` has one for each example.
   Findings judge(const at::Tensor& losses);

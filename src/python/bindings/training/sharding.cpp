@@ -46,7 +46,6 @@ std::shared_ptr<const detail::Sharding> sharding_of(const py::object& sharded_mo
   }
   sharding->group = shared_world_of(sharded_model.attr("group"));
   sharding->replicas = shared_world_of(sharded_model.attr("replicas"));
-  sharding->ranks = sharding->group->size();
   sharding->take_over = [model](detail::Sharding::Gather gather) {
     const py::gil_scoped_acquire gil;
     model.call("take_over", py::cpp_function(std::move(gather), ReleaseGil()));
