@@ -149,6 +149,12 @@ at::Tensor Bounds::factors(const at::Tensor& norms) const {
          (kind_ == Clipping::automatic ? norms + kAutomaticStability : norms.maximum(bounds));
 }
 
+double Bounds::factor(std::size_t group, double norm) const {
+  const double bound = bounds_[group];
+  return bound /
+         (kind_ == Clipping::automatic ? norm + kAutomaticStability : std::max(norm, bound));
+}
+
 double Bounds::clip_norm() const {
   double total = 0;
   for (const double bound : bounds_) {

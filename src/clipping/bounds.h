@@ -26,9 +26,11 @@ class Bounds {
   std::size_t group_of(std::size_t slot) const { return group_of_slot_[slot]; }
   // [groups, 1], in double.
   at::Tensor on(at::Device device) const;
+  double of(std::size_t group) const { return bounds_[group]; }
   double smallest() const { return std::ranges::min(bounds_); }
   // What to multiply gradients by, given their norms [groups, examples] in double.
   at::Tensor factors(const at::Tensor& norms) const;
+  double factor(std::size_t group, double norm) const;
 
   // The bound on the whole gradient.
   double clip_norm() const;

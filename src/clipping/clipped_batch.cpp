@@ -6,19 +6,15 @@
 #include <cmath>
 
 #include "src/clipping/clipped_example.h"
+#include "src/clipping/terms/late_convolution.h"
 #include "src/compat/full_precision.h"
 
 namespace shoal::clipping {
 namespace {
 
-// A contribution may exceed its bound by 1e-5 of it, which is 2e-5 of the squared norm. Possible
-// error beyond half of that is added to the norm, so that it can only shrink the contribution.
-constexpr double kIgnoredError = 1e-5;
-// Where the possible error is above this, the norm is of no use, and the example is done in double.
-constexpr double kToleratedError = 1.8e-4;
-constexpr double kToleratedCoarseError = 4e-2;
-// Rounding a scaled operand seldom moves the norm by as much as this leaves.
-constexpr double kCoarseAim = 1 - 1e-3;
+LateConvolution* late_term_of(const Part& part) {
+  return dynamic_cast<LateConvolution*>(part.term.get());
+}
 
 }  // namespace
 
@@ -34,9 +30,11 @@ ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness
   NormTally fine(*backend_, bounds.groups(), examples_, sum_.flat.device());
   NormTally coarse = fine;
   const auto take = [&](Part part) {
-    NormTally& tally = part.term->is_coarse(*backend_) ? coarse : fine;
-    tally.set_group(part.group);
-    part.term->add_squared_norms(tally);
+    if (late_term_of(part) == nullptr) {
+      NormTally& tally = part.term->is_coarse(*backend_) ? coarse : fine;
+      tally.set_group(part.group);
+      part.term->add_squared_norms(tally);
+    }
     parts_.push_back(std::move(part));
   };
   const auto group_of = [&](std::size_t slot) { return bounds.group_of(slot); };
@@ -46,7 +44,7 @@ ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness
 
   const compat::FullPrecision full_precision;
   const at::Tensor verdicts =
-      at::stack(weigh(fine.totals(), has_coarse_part() ? coarse.totals() : at::Tensor()));
+      weigh(fine.totals(), has_coarse_part() ? coarse.totals() : at::Tensor());
   losses_ = transfer.add(losses.detach());
   verdicts_ = transfer.add(verdicts);
 }
@@ -62,36 +60,50 @@ bool ClippedBatch::has_coarse_part() const {
   return std::ranges::any_of(parts_, [&](auto& part) { return part.term->is_coarse(*backend_); });
 }
 
-std::vector<at::Tensor> ClippedBatch::weigh(const at::Tensor& fine_norms,
-                                            const at::Tensor& coarse_norms) {
+at::Tensor ClippedBatch::weigh(const at::Tensor& fine_norms, const at::Tensor& coarse_norms) {
   const bool is_coarse = coarse_norms.defined();
-  const auto norms = (is_coarse ? fine_norms + coarse_norms : fine_norms).unbind();
-  const at::Tensor value = norms[0].clamp_min(0);
-  const at::Tensor& error = norms[1];
-  const at::Tensor total = value.sum(0);
-
-  // Accuracy matters less in a small part of the gradient that is far from its bound.
-  const at::Tensor scale =
-      bounds_.groups() == 1 ? value
-                            : value.maximum(bounds_.on(sum_.flat.device()).square().minimum(total));
-  const at::Tensor tolerated =
-      scale.clamp_min(kSmallestInFloat).mul_(is_coarse ? kToleratedCoarseError : kToleratedError);
-  const bool bounds_fit = bounds_.smallest() * bounds_.smallest() >= kSmallestInFloat;
-  const at::Tensor reliable =
-      error.le(tolerated).all(0).logical_and_(total.le(bounds_fit ? kLargestInFloat : -1));
-
-  const at::Tensor margin = error.sub(value, kIgnoredError).clamp_min_(0);
-  at::Tensor factors = bounds_.factors((value + margin).sqrt_());
+  const Weigher weigher(bounds_, is_coarse);
+  measure_late_parts(weigher, fine_norms, coarse_norms);
+  const at::Tensor norms = is_coarse ? fine_norms + coarse_norms : fine_norms;
+  const Weighing weighing =
+      backend_->traits().is_host ? weigher.by_loop(norms) : weigher.by_operators(norms);
+  all_weights_ = weighing.weights.to(sum_.flat.scalar_type());
+  for (std::int64_t group = 0; group < all_weights_.size(0); ++group) {
+    weights_.emplace_back(light_view(all_weights_, {examples_}, {1}, group * examples_));
+  }
   if (is_coarse) {
-    factors = at::where(factors.eq(1), factors, factors * kCoarseAim);
+    weighing.verdicts[2].copy_(is_within_bounds_after_scaling(fine_norms));
   }
-  // A weight of one rounds nothing, so those examples can still be done in double.
-  all_weights_ = factors.masked_fill_(reliable.logical_not(), 1).to(sum_.flat.scalar_type());
-  for (const at::Tensor& of_group : all_weights_.unbind()) {
-    weights_.emplace_back(of_group);
+  return weighing.verdicts;
+}
+
+void ClippedBatch::measure_late_parts(const Weigher& weigher, const at::Tensor& fine_norms,
+                                      const at::Tensor& coarse_norms) {
+  std::vector<LateConvolution*> terms;
+  std::vector<std::size_t> groups;
+  for (const Part& part : parts_) {
+    if (LateConvolution* const term = late_term_of(part)) {
+      terms.push_back(term);
+      groups.push_back(part.group);
+    }
   }
-  const at::Tensor within = is_coarse ? is_within_bounds_after_scaling(fine_norms) : reliable;
-  return {total, reliable.to(at::kDouble), within.to(at::kDouble)};
+  if (terms.empty()) {
+    return;
+  }
+  const bool is_coarse = coarse_norms.defined();
+  auto fine = fine_norms.accessor<double, 3>();
+  const auto coarse = (is_coarse ? coarse_norms : fine_norms).accessor<double, 3>();
+  LateConvolution::sum_ahead(terms, [&](auto example, auto squares, auto weights) {
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      fine[0][groups[i]][example] += squares[i];
+    }
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      const auto total = [&](int row) {
+        return fine[row][groups[i]][example] + (is_coarse ? coarse[row][groups[i]][example] : 0);
+      };
+      weights[i] = static_cast<float>(weigher.weight(groups[i], total(0), total(1)));
+    }
+  });
 }
 
 at::Tensor ClippedBatch::is_within_bounds_after_scaling(const at::Tensor& fine_norms) {

@@ -5,6 +5,7 @@
 
 #include "src/clipping/bounds.h"
 #include "src/clipping/example_gradients.h"
+#include "src/clipping/weigher.h"
 #include "src/compat/device.h"
 
 namespace shoal::clipping {
@@ -33,9 +34,12 @@ class ClippedBatch {
   BatchFigures add_to_sum();
 
  private:
-  // Finds the weights. Returns three values for each example: its squared norm, whether that can be
-  // relied on, and whether it is within its bounds once it is scaled.
-  std::vector<at::Tensor> weigh(const at::Tensor& fine_norms, const at::Tensor& coarse_norms);
+  // Finds the weights, from two NormTally's totals. Returns [3, examples]: each squared norm,
+  // whether that can be relied on, and whether the example is within its bounds once it is scaled.
+  at::Tensor weigh(const at::Tensor& fine_norms, const at::Tensor& coarse_norms);
+  // Adds their squared norms to `fine_norms`.
+  void measure_late_parts(const Weigher& weigher, const at::Tensor& fine_norms,
+                          const at::Tensor& coarse_norms);
   at::Tensor is_within_bounds_after_scaling(const at::Tensor& fine_norms);
   double add_alone(std::int64_t example, at::ScalarType type) const;
   bool has_coarse_part() const;

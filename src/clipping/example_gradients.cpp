@@ -200,8 +200,9 @@ class Collector {
   }
 
   void finish_slot(std::size_t slot) {
-    std::vector<Use> uses = combine_uses(std::exchange(uses_[slot], {}), slots_[slot].parameter,
-                                         examples_, pass_.backend);
+    std::vector<Use> uses =
+        combine_uses(std::exchange(uses_[slot], {}), slots_[slot].parameter, examples_,
+                     pass_.backend, /*may_wait=*/shifts_[slot].empty());
     if (!shifts_[slot].empty()) {
       uses = shifted(std::move(uses), std::exchange(shifts_[slot], {}));
     }

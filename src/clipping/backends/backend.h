@@ -101,6 +101,8 @@ class Backend {
     Products products;
     // Small pieces of work share a launch, up to this many values.
     std::int64_t values_in_launch = 0;
+    // A loop may read its tensors.
+    bool is_host = false;
     // It has kernels that suit patches, and its convolutions round no more than its products.
     bool convolves = false;
   };

@@ -35,7 +35,8 @@ Terms convolution_gradients(const Operation& operation, const at::Tensor& gradie
                                   .dilation = for_each_dim(saved.dilation),
                                   .groups = saved.groups,
                                   .places = Shape(responses.sizes().slice(2))};
-    terms[1] = convolution_term(images, responses, convolution, sorter.runs());
+    terms[1] = std::make_shared<ConvolutionTerm>(
+        ConvolvedBatch{images, responses, convolution, sorter.runs()});
   }
   if (operation.needs(2)) {
     terms[2] = dense_term(operation.fold_to_channels(gradient));

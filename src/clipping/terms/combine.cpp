@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "src/clipping/terms/convolution.h"
 #include "src/clipping/terms/ragged_product.h"
 #include "src/clipping/terms/sparse.h"
 #include "src/clipping/terms/sum.h"
@@ -98,7 +99,7 @@ Use settled(Use use, const at::Tensor& parameter, std::int64_t examples, const B
 }  // namespace
 
 std::vector<Use> combine_uses(std::vector<Use> uses, const at::Tensor& parameter,
-                              std::int64_t examples, const Backend& backend) {
+                              std::int64_t examples, const Backend& backend, bool may_wait) {
   uses = unstacked(std::move(uses));
   for (Use& use : uses) {
     if (!use.view.reshaped(use.term->shape())) {
@@ -116,7 +117,12 @@ std::vector<Use> combine_uses(std::vector<Use> uses, const at::Tensor& parameter
     uses = {summed(std::move(uses), parameter, examples)};
   }
   for (Use& use : uses) {
-    use = settled(std::move(use), parameter, examples, backend);
+    const auto* convolution = may_wait ? term_as<ConvolutionTerm>(use) : nullptr;
+    if (TermPtr late = convolution != nullptr ? convolution->put_off(backend) : nullptr) {
+      use.term = std::move(late);
+    } else {
+      use = settled(std::move(use), parameter, examples, backend);
+    }
   }
   return uses;
 }

@@ -14,8 +14,9 @@ struct Use {
 };
 
 // The same gradients as uses that do not overlap, so that their squared norms add up, each in its
-// cheapest form, and with a view of its term's shape.
+// cheapest form, and with a view of its term's shape. Only with `may_wait` can that be a
+// LateConvolution.
 std::vector<Use> combine_uses(std::vector<Use> uses, const at::Tensor& parameter,
-                              std::int64_t examples, const Backend& backend);
+                              std::int64_t examples, const Backend& backend, bool may_wait);
 
 }  // namespace shoal::clipping

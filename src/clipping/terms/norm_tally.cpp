@@ -77,9 +77,34 @@ at::Tensor NormTally::by_group(const at::Tensor& rows,
   return rows.new_zeros(shape).index_add_(-2, compat::sent_to(device_, at::tensor(groups)), rows);
 }
 
+// Each entry of sums_ must have one part.
+at::Tensor NormTally::totals_by_loop() const {
+  const at::Tensor result =
+      at::zeros({2, groups_, examples_}, at::device(device_).dtype(at::kDouble));
+  auto totals = result.accessor<double, 3>();
+  for (std::size_t part = 0; part < sums_.size(); ++part) {
+    const auto sums = sums_[part].accessor<double, 2>();
+    const std::int64_t group = groups_of_sums_[part];
+    for (std::int64_t i = 0; i < examples_; ++i) {
+      totals[0][group][i] += sums[0][i];
+      totals[1][group][i] += sums[1][i] * errors_[part] + sums[2][i] * kGramUnderflow;
+    }
+  }
+  for (std::size_t part = 0; part < squares_.size(); ++part) {
+    const auto squares = squares_[part].accessor<double, 1>();
+    for (std::int64_t i = 0; i < examples_; ++i) {
+      totals[0][groups_of_squares_[part]][i] += squares[i];
+    }
+  }
+  return result;
+}
+
 at::Tensor NormTally::totals() {
   for (const Launch& launch : std::exchange(waiting_, {})) {
     run(launch);
+  }
+  if (backend_.traits().is_host && errors_.size() == sums_.size()) {
+    return totals_by_loop();
   }
   at::Tensor totals;
   if (sums_.empty()) {

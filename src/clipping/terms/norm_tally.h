@@ -39,6 +39,7 @@ class NormTally {
   };
 
   void run(const Launch& launch);
+  at::Tensor totals_by_loop() const;
   // Adds up `rows`, which are [..., parts, examples], by their parts' groups.
   at::Tensor by_group(const at::Tensor& rows, const std::vector<std::int64_t>& groups) const;
 

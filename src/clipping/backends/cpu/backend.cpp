@@ -28,6 +28,10 @@ at::Tensor with_contiguous_rows(const at::Tensor& tensor) {
   return tensor.stride(-1) == 1 ? tensor : tensor.contiguous();
 }
 
+bool has_contiguous_examples(const at::Tensor& tensor) {
+  return light_view(tensor, tensor.sizes().slice(1), tensor.strides().slice(1)).is_contiguous();
+}
+
 // Calls visit(i) for each index of the first dimension.
 template <typename Visit>
 void for_each_example(const at::Tensor& tensor, const Visit& visit) {
@@ -49,11 +53,13 @@ at::Tensor grams_by_kernel(const at::Tensor& rows) {
 }  // namespace
 
 CpuBackend::CpuBackend(bool takes_bfloat16)
-    : Backend({.products = {.take_bfloat16 = takes_bfloat16}, .convolves = kernels_beat_blas()}) {}
+    : Backend({.products = {.take_bfloat16 = takes_bfloat16},
+               .is_host = true,
+               .convolves = kernels_beat_blas()}) {}
 
 at::Tensor CpuBackend::squared_row_norms(const at::Tensor& rows) const {
   const std::int64_t width = rows.numel() / rows.size(0);
-  const at::Tensor flat = rows.reshape({rows.size(0), width});
+  const at::Tensor flat = light_reshape(rows, {rows.size(0), width});
   // The kernel gives a row to one thread, where LibTorch divides it.
   if (flat.scalar_type() != at::kFloat || flat.stride(1) != 1 || width == 0 ||
       (width > kValuesForOneThread && flat.size(0) < at::get_num_threads())) {
@@ -88,8 +94,8 @@ InnerProducts CpuBackend::inner_products(const at::Tensor& first, const at::Tens
 
 at::Tensor CpuBackend::sums_of_products(const at::Tensor& first, const at::Tensor& second) const {
   const bool are_doubles = first.scalar_type() == at::kDouble && second.dtype() == first.dtype();
-  if (!(are_doubles || are_floats(first, second)) || !first[0].is_contiguous() ||
-      !second[0].is_contiguous()) {
+  if (!(are_doubles || are_floats(first, second)) || !has_contiguous_examples(first) ||
+      !has_contiguous_examples(second)) {
     return portable_.sums_of_products(first, second);
   }
   const std::int64_t count = first.numel() / first.size(0);

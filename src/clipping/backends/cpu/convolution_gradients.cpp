@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "src/clipping/backends/cpu/convolutions.h"
 #include "src/clipping/backends/cpu/float_products.h"
@@ -11,64 +12,62 @@ namespace {
 
 // Images are padded this many values at a time, which stay in the cache.
 constexpr std::int64_t kValuesPaddedAtOnce = std::int64_t{1} << 15;
-// A thread's cache holds two such gradients, beside the operands.
-constexpr std::int64_t kLargestCachedGradient = std::int64_t{1} << 15;
+constexpr std::int64_t kMostValuesFetched = 4096;
+// A thread's cache holds such a gradient and its sum, beside the operands.
+constexpr std::int64_t kLargestCachedGradient = std::int64_t{1} << 18;
 // A value's way to memory and back takes as long as this many multiplications of vectors.
 constexpr double kCostOfKeptValue = 6;
+// The same for its way through the cache into a sum, and for reading an operand that has left it.
+constexpr double kCostOfCachedValue = 1;
+constexpr double kCostOfLateOperand = 2;
 // The allocator maps more values than this anew in each step, which takes three times as long.
 constexpr double kMostValuesReused = 1 << 23;
-// For a second product or the Gram matrices, with the copies of their operands.
+// For the Gram matrices, with the copies of their operands.
 constexpr double kCostOfMultiplication = 1.5;
 
-// One thread's work. A gradient is written as [patch, out channels], so that vectors run along the
-// channels, and the patches need no copy.
-class GradientWriter {
- public:
-  explicit GradientWriter(const Convolution& convolution)
-      : convolution_(convolution),
-        responses_(convolution.place_count(),
-                   convolution.weight[0] + kWidestVector * (convolution.groups > 1 ? 1 : 0)) {}
+at::Tensor some_images(const at::Tensor& images, std::int64_t first, std::int64_t count) {
+  return light_view(images, with_examples(count, images.sizes().slice(1)), images.strides(),
+                    first * images.stride(0));
+}
 
-  // From now on, images are taken from these.
-  void load(const at::Tensor& images, const at::Tensor& responses) {
-    images_ = convolution_.padded(images.to(at::kFloat));
-    if (is_by_channel()) {
-      // With whole vectors of channels.
-      Shape shape(images_.movedim(1, -1).sizes());
-      shape.back() = responses_.stride();
-      images_ =
-          at::zeros(shape, at::kFloat).narrow(-1, 0, images.size(1)).movedim(-1, 1).copy_(images_);
-    }
-    given_responses_ = responses.to(at::kFloat).flatten(2);
-    if (images_.strides().slice(1) != at::IntArrayRef(strides_)) {
-      strides_ = Shape(images_.strides().slice(1));
-      const at::IntArrayRef pixels = images_.strides().slice(2);
-      patch_ = offsets_of(
-          View{{convolution_.weight[1]}, {images_.stride(1)}}.by(convolution_.kernel_in(pixels)));
-      places_ = offsets_of(convolution_.places_in(pixels));
+// So that an image arrives in the cache while the one before it is multiplied. The processor itself
+// fetches what follows the start of a large one.
+void fetch_ahead(const at::Tensor& images, std::int64_t image) {
+  if (image < images.size(0)) {
+    const float* const values = values_at(images, image);
+    const std::int64_t count = std::min(images.stride(0), kMostValuesFetched);
+    for (std::int64_t i = 0; i < count; i += kWidestVector) {
+      __builtin_prefetch(values + i, /*rw=*/0, /*locality=*/2);
     }
   }
+}
 
-  void write(std::int64_t image, const Result& gradient) const {
-    const std::int64_t channels = convolution_.weight[0];
-    FloatRows right = responses_.rows(std::ssize(places_));
-    right.width = channels;
-    copy_matrix(
-        {values_at(given_responses_, image), right.count, channels, given_responses_.stride(2)},
-        given_responses_.stride(1), responses_.data(), right.stride);
-    Gathered left{values_at(images_, image), patch_, places_};
-    if (is_by_channel()) {
-      multiply_by_channel(left, right, gradient);
-      return;
+// One thread's work, on examples in rising order that all come before `end`. A gradient is written
+// as [patch, out channels], so that vectors run along the channels, and the patches need no copy.
+class GradientWriter {
+ public:
+  GradientWriter(const ConvolvedBatch& batch, std::int64_t end)
+      : batch_(batch),
+        convolution_(batch.convolution),
+        end_of_images_(batch.runs.start(end)),
+        copied_responses_(
+            convolution_.place_count(),
+            convolution_.weight[0] + kWidestVector * (convolution_.groups > 1 ? 1 : 0)) {}
+
+  FloatRows write(std::int64_t example, float* gradient) {
+    const Runs& runs = batch_.runs;
+    const std::int64_t size = convolution_.size();
+    if (runs.length(example) == 0) {
+      std::fill_n(gradient, size, 0.0F);
     }
-    right.width = channels / convolution_.groups;
-    Result of_group = gradient;
-    for (std::int64_t group = 0; group < convolution_.groups; ++group) {
-      multiply(left, right, of_group);
-      left.data += convolution_.weight[1] * images_.stride(1);
-      right.data += right.width;
-      of_group.data += right.width;
+    for (std::int64_t image = runs.start(example); image < runs.start(example + 1); ++image) {
+      if (image >= end_of_loaded_) {
+        load_from(image);
+      }
+      multiply_image(image - first_loaded_,
+                     {gradient, convolution_.weight[0], /*add=*/image > runs.start(example)});
     }
+    return {gradient, 1, size, size};
   }
 
  private:
@@ -77,12 +76,83 @@ class GradientWriter {
            convolution_.groups > 1;
   }
 
+  void load_from(std::int64_t first) {
+    const std::int64_t at_once =
+        kValuesPaddedAtOnce / c10::multiply_integers(batch_.images.sizes().slice(1)) + 1;
+    first_loaded_ = first;
+    end_of_loaded_ = std::min(first + at_once, end_of_images_);
+    const std::int64_t count = end_of_loaded_ - first;
+    const at::Tensor images = some_images(batch_.images, first, count);
+    responses_ = light_reshape(some_images(batch_.responses, first, count).to(at::kFloat),
+                               {count, convolution_.weight[0], convolution_.place_count()});
+    if (inside_padding_.defined()) {
+      some_images(inside_padding_, 0, count).copy_(images);
+      return;
+    }
+    images_ = convolution_.padded(images.to(at::kFloat));
+    if (is_by_channel()) {
+      // With whole vectors of channels.
+      Shape shape(images_.movedim(1, -1).sizes());
+      shape.back() = copied_responses_.stride();
+      images_ =
+          at::zeros(shape, at::kFloat).narrow(-1, 0, images.size(1)).movedim(-1, 1).copy_(images_);
+    }
+    const at::IntArrayRef pixels = images_.strides().slice(2);
+    if (!images_.is_alias_of(images)) {
+      const std::int64_t corner = std::inner_product(pixels.begin(), pixels.end(),
+                                                     convolution_.padding.begin(), std::int64_t{0});
+      inside_padding_ = light_view(images_, images.sizes(), images_.strides(), corner);
+    }
+    if (patch_.empty()) {
+      patch_ = offsets_of(
+          View{{convolution_.weight[1]}, {images_.stride(1)}}.by(convolution_.kernel_in(pixels)));
+      places_ = offsets_of(convolution_.places_in(pixels));
+    }
+  }
+
+  FloatRows responses_of(std::int64_t image) const {
+    const FloatRows given{values_at(responses_, image), std::ssize(places_), convolution_.weight[0],
+                          responses_.stride(2)};
+    const std::int64_t read_at_once = given.width / (is_by_channel() ? 1 : convolution_.groups);
+    if (responses_.stride(1) == 1 && read_at_once % kWidestVector == 0 &&
+        given.stride <= copied_responses_.stride()) {
+      return given;
+    }
+    copy_matrix(given, responses_.stride(1), copied_responses_.data(), copied_responses_.stride());
+    return {copied_responses_.data(), given.count, given.width, copied_responses_.stride()};
+  }
+
+  void multiply_image(std::int64_t image, Result gradient) const {
+    FloatRows right = responses_of(image);
+    Gathered left{values_at(images_, image), patch_, places_};
+    fetch_ahead(responses_, image + 1);
+    if (!inside_padding_.defined()) {
+      fetch_ahead(images_, image + 1);
+    }
+    if (is_by_channel()) {
+      multiply_by_channel(left, right, gradient);
+      return;
+    }
+    right.width /= convolution_.groups;
+    for (std::int64_t group = 0; group < convolution_.groups; ++group) {
+      multiply(left, right, gradient);
+      left.data += convolution_.weight[1] * images_.stride(1);
+      right.data += right.width;
+      gradient.data += right.width;
+    }
+  }
+
+  const ConvolvedBatch& batch_;
   const Convolution& convolution_;
-  RightOperand responses_;
+  std::int64_t end_of_images_;
+  RightOperand copied_responses_;
+  // Of the images from first_loaded_ on, padded and in float32.
+  std::int64_t first_loaded_ = 0;
+  std::int64_t end_of_loaded_ = 0;
   at::Tensor images_;
-  at::Tensor given_responses_;
-  // Those of an image, for which the offsets are.
-  Shape strides_;
+  at::Tensor responses_;
+  // Where images_ is a copy, the part of it that the next images overwrite.
+  at::Tensor inside_padding_;
   std::vector<std::int64_t> patch_;
   std::vector<std::int64_t> places_;
 };
@@ -94,102 +164,85 @@ at::Tensor room_for_gradients(const Convolution& convolution, std::int64_t count
   return at::empty(shape, at::kFloat);
 }
 
-// Writes the gradient of each example in [begin, end) to its row of `gradients`, or to the only row
-// that there is, and then calls use(example, gradient).
-template <typename Use>
-void for_each_gradient(const ConvolvedBatch& batch, std::int64_t begin, std::int64_t end,
-                       const at::Tensor& gradients, const Use& use) {
-  const Runs& runs = batch.runs;
-  const std::int64_t size = batch.convolution.size();
-  const std::int64_t images_at_once =
-      kValuesPaddedAtOnce / c10::multiply_integers(batch.images.sizes().slice(1)) + 1;
-  GradientWriter writer(batch.convolution);
-  std::int64_t first_loaded = 0;
-  std::int64_t end_of_loaded = 0;
-  for (std::int64_t example = begin; example < end; ++example) {
-    float* const gradient = values_at(gradients, gradients.size(0) == 1 ? 0 : example);
-    if (runs.length(example) == 0) {
-      std::fill_n(gradient, size, 0.0F);
-    }
-    for (std::int64_t image = runs.start(example); image < runs.start(example + 1); ++image) {
-      if (image >= end_of_loaded) {
-        first_loaded = image;
-        end_of_loaded = std::min(image + images_at_once, runs.start(end));
-        writer.load(batch.images.slice(0, first_loaded, end_of_loaded),
-                    batch.responses.slice(0, first_loaded, end_of_loaded));
-      }
-      writer.write(image - first_loaded,
-                   {gradient, batch.convolution.weight[0], /*add=*/image > runs.start(example)});
-    }
-    use(example, FloatRows{gradient, 1, size, size});
+// The weighted sums over some of the examples, each as a row of room_for_gradients().
+Tensors sums_over(const std::vector<ConvolvedBatch>& batches, std::int64_t begin, std::int64_t end,
+                  WeighExample weigh) {
+  std::vector<GradientWriter> writers;
+  writers.reserve(batches.size());
+  Tensors rooms;
+  Tensors sums;
+  for (const ConvolvedBatch& batch : batches) {
+    writers.emplace_back(batch, end);
+    rooms.push_back(room_for_gradients(batch.convolution, 1));
+    sums.push_back(at::zeros_like(rooms.back()));
   }
-}
-
-// Keeps the gradients in `kept`, if that is defined.
-at::Tensor squared_norms(const ConvolvedBatch& batch, const at::Tensor& kept) {
-  const at::Tensor squares = at::empty({batch.runs.examples()}, at::kDouble);
-  for_runs_in_parallel(batch.runs, [&](std::int64_t begin, std::int64_t end) {
-    for_each_gradient(batch, begin, end,
-                      kept.defined() ? kept : room_for_gradients(batch.convolution, 1),
-                      [&](std::int64_t example, const FloatRows& gradient) {
-                        write_squared_norms(gradient, values_at<double>(squares, example));
-                      });
-  });
-  return squares;
+  std::vector<FloatRows> gradients(batches.size());
+  std::vector<double> squares(batches.size());
+  std::vector<float> weights(batches.size());
+  for (std::int64_t example = begin; example < end; ++example) {
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      gradients[i] = writers[i].write(example, values_at(rooms[i]));
+      write_squared_norms(gradients[i], &squares[i]);
+    }
+    weigh(example, squares, weights);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      add_weighted_rows(gradients[i], &weights[i], values_at(sums[i]));
+    }
+  }
+  return sums;
 }
 
 }  // namespace
 
 // Each cost is what comes on top of one product, in multiplications.
-ConvolutionMethod choose_method(const ConvolvedBatch& batch, bool spares_memory) {
+ConvolutionMethod choose_method(const ConvolvedBatch& batch, bool spares_memory, bool may_wait) {
   const Convolution& convolution = batch.convolution;
-  const std::int64_t lanes = floats_in_vector();
+  const auto lanes = static_cast<double>(floats_in_vector());
   const auto values = static_cast<double>(convolution.size() * batch.runs.examples());
-  const std::int64_t channels = convolution.weight[0] / convolution.groups;
-  const std::int64_t padded = (channels + lanes - 1) / lanes * lanes;
-  const double filled = static_cast<double>(channels) / static_cast<double>(padded);
+  const auto operands = static_cast<double>(batch.images.numel() + batch.responses.numel());
   const double product = static_cast<double>(convolution.size()) *
                          static_cast<double>(batch.runs.rows() * convolution.place_count());
-  const double keeping = values * static_cast<double>(lanes) * kCostOfKeptValue *
-                             (values < kMostValuesReused ? 1 : 3) +
+  const double keeping = values * lanes * kCostOfKeptValue * (values < kMostValuesReused ? 1 : 3) +
                          (spares_memory ? product / 4 : 0);
-  const double recomputing = convolution.size() > kLargestCachedGradient
-                                 ? HUGE_VAL
-                                 : kCostOfMultiplication * product / filled;
-  if (kCostOfMultiplication * cost_of_convolution_grams(batch) < std::min(keeping, recomputing)) {
+  const double waiting = may_wait && convolution.size() <= kLargestCachedGradient
+                             ? (values * kCostOfCachedValue + operands * kCostOfLateOperand) * lanes
+                             : HUGE_VAL;
+  if (kCostOfMultiplication * cost_of_convolution_grams(batch) < std::min(keeping, waiting)) {
     return ConvolutionMethod::grams;
   }
-  return recomputing < keeping ? ConvolutionMethod::recompute_gradients
-                               : ConvolutionMethod::keep_gradients;
+  return waiting < keeping ? ConvolutionMethod::late_gradients : ConvolutionMethod::keep_gradients;
 }
 
 ExampleGradients convolution_gradients_by_kernel(const ConvolvedBatch& batch) {
   const at::Tensor gradients = room_for_gradients(batch.convolution, batch.runs.examples());
-  return {gradients.movedim(-1, 1), squared_norms(batch, gradients)};
-}
-
-at::Tensor squared_norms_of_convolutions(const ConvolvedBatch& batch) {
-  return squared_norms(batch, {});
-}
-
-void add_recomputed_convolutions(const at::Tensor& target, const ConvolvedBatch& batch,
-                                 const Weights& weights) {
-  const at::Tensor factors = weights.values().to(at::kFloat);
-  // At each thread's first example, so that they are added in a fixed order.
-  Tensors sums(batch.runs.examples());
+  const at::Tensor squares = at::empty({batch.runs.examples()}, at::kDouble);
   for_runs_in_parallel(batch.runs, [&](std::int64_t begin, std::int64_t end) {
-    sums[begin] = room_for_gradients(batch.convolution, 1).zero_();
-    for_each_gradient(batch, begin, end, room_for_gradients(batch.convolution, 1),
-                      [&](std::int64_t example, const FloatRows& gradient) {
-                        add_weighted_rows(gradient, values_at(factors, example),
-                                          values_at(sums[begin]));
-                      });
+    GradientWriter writer(batch, end);
+    for (std::int64_t example = begin; example < end; ++example) {
+      write_squared_norms(writer.write(example, values_at(gradients, example)),
+                          values_at<double>(squares, example));
+    }
   });
-  for (const at::Tensor& sum : sums) {
-    if (sum.defined()) {
-      target.add_(sum[0].movedim(-1, 0));
+  return {gradients.movedim(-1, 1), squares};
+}
+
+Tensors weighted_convolution_gradients(const std::vector<ConvolvedBatch>& batches,
+                                       WeighExample weigh) {
+  // At each thread's first example, so that they are added in a fixed order.
+  std::vector<Tensors> of_threads(batches[0].runs.examples());
+  for_runs_in_parallel(batches[0].runs, [&](std::int64_t begin, std::int64_t end) {
+    of_threads[begin] = sums_over(batches, begin, end, weigh);
+  });
+  Tensors sums = std::exchange(of_threads[0], {});
+  for (const Tensors& others : of_threads) {
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      sums[i].add_(others[i]);
     }
   }
+  for (at::Tensor& sum : sums) {
+    sum = sum[0].movedim(-1, 0);
+  }
+  return sums;
 }
 
 }  // namespace shoal::clipping

@@ -17,7 +17,7 @@ namespace shoal::clipping {
 // The start of tensor[index].
 template <typename Value = float>
 Value* values_at(const at::Tensor& tensor, std::int64_t index = 0) {
-  return static_cast<Value*>(tensor.data_ptr()) + index * tensor.stride(0);
+  return static_cast<Value*>(tensor.data_ptr()) + index * tensor.strides()[0];
 }
 
 // `sums` is [3, B], as Backend::sums_of_products gives it.

@@ -70,21 +70,43 @@ HWY_INLINE void multiply_tile(const Gathered& left, const FloatRows& right, cons
   }
   const float* across = right.data + tile.begin * right.stride + tile.left;
   const std::int64_t stride = right.stride;
-  for (const std::int64_t offset : left.columns.subspan(tile.begin, tile.end - tile.begin)) {
-    Vector factors[Vectors];
+  const auto add_step = [&](Vector(&sums)[kHeight][Vectors], std::int64_t offset) HWY_ATTR
+      __attribute__((always_inline)) {
+        Vector factors[Vectors];
+        HWY_UNROLL(8)
+        for (int j = 0; j < Vectors; ++j) {
+          factors[j] = hn::LoadU(Floats(), across + j * kLanes);
+        }
+        HWY_UNROLL(8)
+        for (int i = 0; i < kHeight; ++i) {
+          const Vector down = hn::Set(Floats(), lines[i][offset]);
+          HWY_UNROLL(8)
+          for (int j = 0; j < Vectors; ++j) {
+            sums[i][j] = hn::MulAdd(down, factors[j], sums[i][j]);
+          }
+        }
+        across += stride;
+      };
+  const std::int64_t* offset = left.columns.data() + tile.begin;
+  const std::int64_t* const end = left.columns.data() + tile.end;
+  // So few sums would each wait for their last step, so alternate steps get sums of their own.
+  if constexpr (Vectors == 1 && kRegisters == 32) {
+    Vector others[kHeight][Vectors];
     HWY_UNROLL(8)
-    for (int j = 0; j < Vectors; ++j) {
-      factors[j] = hn::LoadU(Floats(), across + j * kLanes);
+    for (auto& other : others) {
+      other[0] = hn::Zero(Floats());
+    }
+    for (; end - offset >= 2; offset += 2) {
+      add_step(sums, offset[0]);
+      add_step(others, offset[1]);
     }
     HWY_UNROLL(8)
     for (int i = 0; i < kHeight; ++i) {
-      const Vector down = hn::Set(Floats(), lines[i][offset]);
-      HWY_UNROLL(8)
-      for (int j = 0; j < Vectors; ++j) {
-        sums[i][j] = hn::MulAdd(down, factors[j], sums[i][j]);
-      }
+      sums[i][0] = hn::Add(sums[i][0], others[i][0]);
     }
-    across += stride;
+  }
+  for (; offset < end; ++offset) {
+    add_step(sums, *offset);
   }
 
   const auto store = [&](float* target, std::int64_t apart, auto add) HWY_ATTR
