@@ -47,9 +47,11 @@ TermPtr ProductTerm::settle(const Backend& backend) {
 }
 
 // The narrower factor is the cheaper to scale.
-bool ProductTerm::scales_first() const {
+bool ProductTerm::scales_first(const Backend& backend) const {
   const std::int64_t narrower = std::min(first_.size(2), second_.size(2));
-  return (first_.size(2) < second_.size(2)) == (first_.size(1) * narrower >= kFewestRoundedValues);
+  const bool scales_narrower =
+      !is_coarse(backend) || first_.size(1) * narrower >= kFewestRoundedValues;
+  return (first_.size(2) < second_.size(2)) == scales_narrower;
 }
 
 void ProductTerm::add_squared_norms(NormTally& tally) {
@@ -58,8 +60,8 @@ void ProductTerm::add_squared_norms(NormTally& tally) {
     return tally.backend().inner_products(factor, factor);
   };
   const bool is_second_measurement = kept_gram_.has_value();
-  const InnerProducts unscaled = kept_gram_ ? *kept_gram_ : gram(!scales_first());
-  tally.add_products(gram(scales_first()), unscaled);
+  const InnerProducts unscaled = kept_gram_ ? *kept_gram_ : gram(!scales_first(tally.backend()));
+  tally.add_products(gram(scales_first(tally.backend())), unscaled);
   kept_gram_.reset();
   if (!is_second_measurement && is_coarse(tally.backend())) {
     kept_gram_ = unscaled;
@@ -89,7 +91,8 @@ void ProductTerm::add_weighted(const Backend& backend, const at::Tensor& target,
     return light_reshape(is_time_major ? rows.transpose(0, 1) : rows,
                          {factor.size(0) * factor.size(1), factor.size(2)});
   };
-  backend.add_product(target, tokens(first_, scales_first()), tokens(second_, !scales_first()));
+  backend.add_product(target, tokens(first_, scales_first(backend)),
+                      tokens(second_, !scales_first(backend)));
 }
 
 void ProductTerm::erase(const at::Tensor& examples) {
@@ -102,7 +105,7 @@ bool ProductTerm::is_coarse(const Backend& backend) const {
 }
 
 void ProductTerm::scale(const Backend& backend, const at::Tensor& weights) {
-  at::Tensor& factor = scales_first() ? first_ : second_;
+  at::Tensor& factor = scales_first(backend) ? first_ : second_;
   factor = backend.scaled(factor, weights);
 }
 

@@ -30,7 +30,7 @@ class ProductTerm final : public Term {
   const at::Tensor& second() const { return second_; }
 
  private:
-  bool scales_first() const;
+  bool scales_first(const Backend& backend) const;
 
   at::Tensor first_;
   at::Tensor second_;

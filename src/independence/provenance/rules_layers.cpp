@@ -76,7 +76,13 @@ Tags layer_normalized(const Operands& operands) {
 
 // Without a batch, dimension 0 holds the classes.
 Tags class_loss(const Operands& operands) {
-  return by_leading_dims(operands, operands.find("self")->tags.rank() > 1 ? 1 : 0);
+  const bool is_batch = operands.find("self")->tags.rank() > 1;
+  // Without a reduction, the total weight of a batch is zero.
+  if (is_batch && operands.op.name == "nll_loss_forward" && operands.output.dim() == 0 &&
+      operands.argument("reduction").toInt() == at::Reduction::None) {
+    return {};
+  }
+  return by_leading_dims(operands, is_batch ? 1 : 0);
 }
 
 Tags batch_normalized(const Operands& operands) {

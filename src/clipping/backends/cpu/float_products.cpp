@@ -15,6 +15,8 @@ constexpr std::int64_t kFloatPanel = 64;
 constexpr std::int64_t kBlockHeight = 96;
 constexpr std::int64_t kBlockDepth = 256;
 constexpr std::int64_t kBlockWidth = 2048;
+// As a tile of the widest kind has.
+constexpr std::int64_t kRowsInTask = 6;
 // Less than this is not worth a second thread.
 constexpr std::int64_t kMultiplicationsForOneThread = std::int64_t{1} << 18;
 
@@ -154,7 +156,6 @@ at::Tensor float_products_of_runs(
 }
 
 void add_float_product(const at::Tensor& target, const at::Tensor& left, const at::Tensor& right) {
-  constexpr std::int64_t kRowsInTask = kBlockHeight / 4;
   const std::int64_t height = target.size(0);
   // The copy keeps the order that the left operand has.
   const bool by_columns = left.stride(0) == 1;
@@ -193,7 +194,7 @@ void add_float_product(const at::Tensor& target, const at::Tensor& left, const a
 bool float_product_beats_blas(const at::Tensor& target, std::int64_t depth) {
   return blas_lacks_wide_vectors() && target.stride(1) == 1 && target.stride(0) >= target.size(1) &&
          target.size(1) >= kWidestVector && depth > 0 &&
-         target.size(0) >= at::get_num_threads() * kBlockHeight / 4;
+         target.size(0) >= at::get_num_threads() * 2 * kRowsInTask;
 }
 
 }  // namespace shoal::clipping

@@ -10,8 +10,13 @@
 namespace shoal::python {
 namespace {
 
+// What `signal` is built on. That turns each number into an enum, which takes longer than the rest.
+py::module_ signal_module() {
+  return py::module_::import("_signal");
+}
+
 py::typing::Dict<py::int_, AnyObject> python_signal_handlers() {
-  const py::object handler_of = py::module_::import("signal").attr("getsignal");
+  const py::object handler_of = signal_module().attr("getsignal");
   py::dict handlers;
   for (int number = 1; number < NSIG; ++number) {
     struct sigaction action{};
@@ -29,7 +34,7 @@ py::typing::Dict<py::int_, AnyObject> python_signal_handlers() {
 // signal.signal() also resets what the system does, which faulthandler, asyncio or a native library
 // may have set since. That is put back.
 void swap_python_signal_handler(int number, const AnyObject& expected, const AnyObject& handler) {
-  const py::module_ signal = py::module_::import("signal");
+  const py::module_ signal = signal_module();
   if (!signal.attr("getsignal")(number).equal(expected)) {
     return;
   }
