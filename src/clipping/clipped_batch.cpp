@@ -26,8 +26,8 @@ ClippedBatch::ClippedBatch(const at::Tensor& losses, const Trace& trace, Witness
       backend_(std::move(backend)),
       sum_(std::move(sum)),
       examples_(losses.numel()),
-      streams_(sum_.flat.device()) {
-  NormTally fine(*backend_, bounds.groups(), examples_, sum_.flat.device());
+      streams_(sum_.device()) {
+  NormTally fine(*backend_, bounds.groups(), examples_, sum_.device());
   NormTally coarse = fine;
   const auto take = [&](Part part) {
     if (late_term_of(part) == nullptr) {
@@ -67,7 +67,7 @@ at::Tensor ClippedBatch::weigh(const at::Tensor& fine_norms, const at::Tensor& c
   const at::Tensor norms = is_coarse ? fine_norms + coarse_norms : fine_norms;
   const Weighing weighing =
       backend_->traits().is_host ? weigher.by_loop(norms) : weigher.by_operators(norms);
-  all_weights_ = weighing.weights.to(sum_.flat.scalar_type());
+  all_weights_ = weighing.weights.to(sum_.scalar_type());
   for (std::int64_t group = 0; group < all_weights_.size(0); ++group) {
     weights_.emplace_back(light_view(all_weights_, {examples_}, {1}, group * examples_));
   }
@@ -107,7 +107,7 @@ void ClippedBatch::measure_late_parts(const Weigher& weigher, const at::Tensor& 
 }
 
 at::Tensor ClippedBatch::is_within_bounds_after_scaling(const at::Tensor& fine_norms) {
-  NormTally scaled(*backend_, bounds_.groups(), examples_, sum_.flat.device());
+  NormTally scaled(*backend_, bounds_.groups(), examples_, sum_.device());
   for (const Part& part : parts_) {
     if (part.term->is_coarse(*backend_)) {
       part.term->scale(*backend_, weights_[part.group].values());
@@ -117,7 +117,7 @@ at::Tensor ClippedBatch::is_within_bounds_after_scaling(const at::Tensor& fine_n
   }
   const at::Tensor added =
       scaled.totals().addcmul_(fine_norms, all_weights_.to(at::kDouble).square()).sum(0);
-  return added.le(bounds_.on(sum_.flat.device()).square() * (1 + kIgnoredError)).all(0);
+  return added.le(bounds_.on(sum_.device()).square() * (1 + kIgnoredError)).all(0);
 }
 
 double ClippedBatch::add_alone(std::int64_t example, at::ScalarType type) const {
@@ -145,24 +145,23 @@ BatchFigures ClippedBatch::add_to_sum() {
       figures.norms[example] = voting.emplace_back(std::sqrt(verdicts[example]));
     } else {
       erased.push_back(example);
-      figures.norms[example] =
-          add_alone(example, is_reliable ? sum_.flat.scalar_type() : at::kDouble);
+      figures.norms[example] = add_alone(example, is_reliable ? sum_.scalar_type() : at::kDouble);
     }
   }
 
   const at::Tensor erased_examples =
-      erased.empty() ? at::Tensor() : compat::sent_to(sum_.flat.device(), at::tensor(erased));
+      erased.empty() ? at::Tensor() : compat::sent_to(sum_.device(), at::tensor(erased));
   // Last first: those are the tensors still in the cache.
   for (; !parts_.empty(); parts_.pop_back()) {
     const Part& part = parts_.back();
     if (!erased.empty()) {
       part.term->erase(erased_examples);
     }
-    part.add_weighted(*backend_, sum_,
+    part.add_weighted(*backend_, sum_.window(part.window),
                       part.term->is_coarse(*backend_) ? nullptr : &weights_[part.group]);
   }
   sum_.close_window();
-  bounds_.add_votes(voting, sum_.flat);
+  bounds_.add_votes(voting, sum_.flat());
   return figures;
 }
 

@@ -7,6 +7,7 @@
 #include "src/clipping/example_gradients.h"
 #include "src/clipping/weigher.h"
 #include "src/compat/device.h"
+#include "src/model/sum.h"
 
 namespace shoal::clipping {
 

@@ -14,7 +14,7 @@ double add_clipped_example(const std::vector<Part>& parts, const GradientOfPart&
                            at::ScalarType type, const Bounds& bounds, const Backend& backend,
                            const model::Sum& sum) {
   const compat::FullPrecision full_precision;
-  NormTally tally(backend, bounds.groups(), /*examples=*/1, sum.flat.device());
+  NormTally tally(backend, bounds.groups(), /*examples=*/1, sum.device());
   for (const Part& part : parts) {
     tally.set_group(part.group);
     tally.add_rows(gradient(part, type).unsqueeze(0));
@@ -34,10 +34,10 @@ double add_clipped_example(const std::vector<Part>& parts, const GradientOfPart&
   }
   const std::vector<double> factors = factors_to_come.values();
   for (const Part& part : parts) {
-    part.add_to(sum, gradient(part, type), factors[part.group]);
+    part.add_to(sum.window(part.window), gradient(part, type), factors[part.group]);
   }
   sum.close_window();
-  bounds.add_votes({norm}, sum.flat);
+  bounds.add_votes({norm}, sum.flat());
   return norm;
 }
 

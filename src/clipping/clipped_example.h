@@ -5,6 +5,7 @@
 
 #include "src/clipping/bounds.h"
 #include "src/clipping/part.h"
+#include "src/model/sum.h"
 
 namespace shoal::clipping {
 

@@ -34,8 +34,8 @@ std::unique_ptr<ClippedBatch> Clipper::clip_batch(const at::Tensor& losses, Witn
                                                   compat::HostTransfer& transfer) {
   const model::Slots& slots = parameters_.slots();
   return std::make_unique<ClippedBatch>(losses, trace_layouts(losses, slots), witness, slots,
-                                        bounds_, backends_.for_device(sum.flat.device()), sum,
-                                        kept_, transfer);
+                                        bounds_, backends_.for_device(sum.device()), sum, kept_,
+                                        transfer);
 }
 
 BatchFigures Clipper::add_batch(ClippedBatch& batch, const model::Sum& sum) const {
@@ -76,16 +76,16 @@ double Clipper::add_whole_example(const at::Tensor& loss, const model::Sum& sum)
     }
   }
   sort_by_window(parts);
-  const Backend& backend = plain_backend(sum.flat.device());
+  const Backend& backend = plain_backend(sum.device());
   const auto as_it_is = [&](const Part& part, at::ScalarType type) {
     return part.term->dense(backend, 0, 1, type)[0];
   };
-  return add_clipped_example(parts, as_it_is, sum.flat.scalar_type(), bounds_, backend, sum);
+  return add_clipped_example(parts, as_it_is, sum.scalar_type(), bounds_, backend, sum);
 }
 
 void Clipper::add_losses(const std::vector<double>& losses, const model::Sum& sum) const {
   if (bounds_.releases_loss()) {
-    sum.flat[parameters_.flat_size()].add_(bounds_.scaled_sum_of(losses));
+    sum.flat()[parameters_.flat_size()].add_(bounds_.scaled_sum_of(losses));
   }
 }
 

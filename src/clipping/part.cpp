@@ -17,8 +17,7 @@ const at::Tensor& dense_gradients_of(const Part& part) {
 
 }  // namespace
 
-void Part::add_to(const model::Sum& sum, const at::Tensor& values, double factor) const {
-  const at::Tensor base = sum.window(window);
+void Part::add_to(const at::Tensor& base, const at::Tensor& values, double factor) const {
   if (places.size() == 1) {
     places[0].of(base).add_(values, factor);
     return;
@@ -32,12 +31,12 @@ void Part::add_to(const model::Sum& sum, const at::Tensor& values, double factor
   at::_foreach_add_(targets, values.split_with_sizes(lengths), factor);
 }
 
-void Part::add_weighted(const Backend& backend, const model::Sum& sum,
+void Part::add_weighted(const Backend& backend, const at::Tensor& base,
                         const Weights* weights) const {
   if (places.size() == 1) {
-    term->add_weighted(backend, places[0].of(sum.window(window)), weights);
+    term->add_weighted(backend, places[0].of(base), weights);
   } else {
-    add_to(sum, backend.weighted_sum(dense_gradients_of(*this), *weights));
+    add_to(base, backend.weighted_sum(dense_gradients_of(*this), *weights));
   }
 }
 

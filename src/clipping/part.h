@@ -4,7 +4,6 @@
 
 #include "src/clipping/graph/view.h"
 #include "src/clipping/terms/term.h"
-#include "src/model/sum.h"
 
 namespace shoal::clipping {
 
@@ -17,9 +16,9 @@ struct Part {
   std::vector<View> places;
   std::size_t window = 0;
 
-  // `values` has the term's shape.
-  void add_to(const model::Sum& sum, const at::Tensor& values, double factor = 1) const;
-  void add_weighted(const Backend& backend, const model::Sum& sum, const Weights* weights) const;
+  // Both add to `base`, which is the part's window of a sum. `values` has the term's shape.
+  void add_to(const at::Tensor& base, const at::Tensor& values, double factor = 1) const;
+  void add_weighted(const Backend& backend, const at::Tensor& base, const Weights* weights) const;
 };
 
 // So that each window is opened once.

@@ -30,7 +30,7 @@ double add_streamed_example(const at::Tensor& loss, const Slots& slots, const Bo
   if (!std::isfinite(norm)) {
     return NAN;
   }
-  const at::Tensor of_groups = at::tensor(norms, at::kDouble).unsqueeze(1).to(sum.flat.device());
+  const at::Tensor of_groups = at::tensor(norms, at::kDouble).unsqueeze(1).to(sum.device());
   const std::vector<double> factors =
       compat::HostTransfer().add(bounds.factors(of_groups)).values();
 
@@ -48,7 +48,7 @@ double add_streamed_example(const at::Tensor& loss, const Slots& slots, const Bo
   };
   compat::stream_gradients(loss, one, parameters, /*keep_graph=*/false, add);
   sum.close_window();
-  bounds.add_votes({norm}, sum.flat);
+  bounds.add_votes({norm}, sum.flat());
   return norm;
 }
 

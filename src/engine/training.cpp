@@ -147,8 +147,8 @@ independence::Task<StepResult> train_one_step(Training& training) {
     step.compare_weights(training.parameters);
     restore_random_state = model::save_random_state(training.model, type.device());
 
+    const model::Sum sum{type, [&step] { return step.sum(); }, training.sharded.windows()};
     for (const at::Tensor& batch : step.batches()) {  // charge, draw
-      const model::Sum sum{step.sum(), training.sharded.windows()};
       const Key key = step.key_for_own_draws(std::ssize(figures));
       const bool size_recurs = run.size_recurs(batch.numel());
       figures.push_back(co_await training.router.add(batch, sum, key, size_recurs));
@@ -184,9 +184,10 @@ independence::Task<StepResult> rehearse(Training& training) {
     batch = batch_to_rehearse(run);
     prepare(training);
   });
-  const model::Sum sum{at::zeros({training.clipper.sum_size()}, training.parameters.sum_options()),
-                       training.sharded.windows()};
-  const auto restore_random_state = model::save_random_state(training.model, sum.flat.device());
+  const at::Tensor flat =
+      at::zeros({training.clipper.sum_size()}, training.parameters.sum_options());
+  const model::Sum sum{flat.options(), [&flat] { return flat; }, training.sharded.windows()};
+  const auto restore_random_state = model::save_random_state(training.model, sum.device());
   const Key key;
   try {
     training.inspector.demand_check();

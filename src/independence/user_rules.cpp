@@ -32,15 +32,15 @@ Task<bool> graph_matches_autograd(Trial& trial, at::Tensor indices,
       is_supported = false;
     }
     for (std::size_t window = 0; window < parameters.window_sizes().size(); ++window) {
-      const model::Sum sum{at::zeros({parameters.window_sizes()[window]}, type)};
+      const at::Tensor values = at::zeros({parameters.window_sizes()[window]}, type);
       for (const clipping::Part& part : parts) {
         if (part.window == window) {
-          clipping::Part{part.group, part.term, part.places}.add_weighted(backend, sum, &factors);
+          part.add_weighted(backend, values, &factors);
         }
       }
       for (std::size_t slot = 0; slot < slots.size(); ++slot) {
         if (slots[slot].window == window) {
-          trial.sketcher().add(slots[slot].view_of(sum.flat), from_graph[slot]);
+          trial.sketcher().add(slots[slot].view_of(values), from_graph[slot]);
         }
       }
     }

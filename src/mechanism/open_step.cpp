@@ -9,6 +9,7 @@
 #include "privacy/base/require.h"
 #include "privacy/random/keys.h"
 #include "shoal/privacy/errors.h"
+#include "src/compat/light_views.h"
 #include "src/distributed/model_copies.h"
 #include "src/mechanism/run.h"
 
@@ -112,7 +113,6 @@ const std::vector<at::Tensor>& OpenStep::batches() {
       words_[kChargedWord] = 1;
     }
     draw_ = run.shares_->draw(run.source_->batch_at(run.steps_taken_));
-    buffer_ = run.take_empty_buffer();
     batches_ = run.shares_->cut(draw_.share);
   }
   return *batches_;
@@ -120,7 +120,10 @@ const std::vector<at::Tensor>& OpenStep::batches() {
 
 at::Tensor OpenStep::sum() {
   batches();
-  return buffer_.narrow(0, 0, run().size_);
+  if (!buffer_.defined()) {
+    buffer_ = run().take_empty_buffer();
+  }
+  return compat::light_view(buffer_, {run().size_}, {1});
 }
 
 void OpenStep::count(std::int64_t records) {
@@ -173,7 +176,7 @@ void OpenStep::void_earlier_steps() {
 
 Release OpenStep::release() && {
   try {
-    batches();
+    sum();
   } catch (...) {
     abandon();
     throw;
@@ -204,7 +207,7 @@ Release OpenStep::release() && {
     add_noise(run, step, portion);
     Communicator(portion.ranks).gather_slices(portion.values);
   }
-  run.last_release_ = buffer;
+  run.keep_for_next_step(buffer);
   return {buffer.narrow(0, 0, run.size_), std::move(draw_)};
 }
 

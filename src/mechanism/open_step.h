@@ -50,7 +50,8 @@ class OpenStep {
   // Charges the step, draws its batch, and cuts this rank's share into physical batches. Whatever
   // is refused before the first call costs nothing.
   const std::vector<at::Tensor>& batches();
-  // Starts at zero. No record may add more to it than the step's sensitivity, in the L2 norm.
+  // Zeros at the first call, which allocates it. No record may add more to it than the step's
+  // sensitivity, in the L2 norm.
   at::Tensor sum();
   // Says that this many records were added.
   void count(std::int64_t records);

@@ -13,6 +13,10 @@
 namespace shoal::detail {
 namespace {
 
+// Faulting in a sum's pages anew shows in the step of a small model. A large one's is better given
+// up while the activations need the memory, as plain training gives up its gradients.
+constexpr std::size_t kMostKeptBytes = std::size_t{32} << 20;
+
 void warn_about_seeded_key() {
   Report report;
   report.mark_insecure();
@@ -89,6 +93,12 @@ at::Tensor Run::take_empty_buffer() {
   }
   const std::int64_t slice = (size_ + world_.size() - 1) / world_.size();
   return at::zeros({slice * world_.size()}, sum_options_);
+}
+
+void Run::keep_for_next_step(const at::Tensor& buffer) {
+  if (buffer.is_cpu() && buffer.nbytes() < kMostKeptBytes) {
+    last_release_ = buffer;
+  }
 }
 
 void Run::void_guarantee() {

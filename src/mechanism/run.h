@@ -116,6 +116,7 @@ class Run {
   void give_back_first_step();
   // Zeros for the sum, padded to one equal slice for each rank.
   at::Tensor take_empty_buffer();
+  void keep_for_next_step(const at::Tensor& buffer);
 
   World world_;
   Communicator communicator_;

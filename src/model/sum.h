@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
+#include <functional>
 
 namespace shoal::model {
 
@@ -18,11 +19,17 @@ class Windows {
 
 // Where clipped gradients are added.
 struct Sum {
-  // Window 0: the parameters that every rank holds whole, and then any other coordinates.
-  at::Tensor flat;
+  at::TensorOptions type;
+  // Window 0: the parameters that every rank holds whole, and then any other coordinates. The first
+  // call may allocate it, so that should wait until the backward pass has freed the activations.
+  std::function<at::Tensor()> flat;
   Windows* windows = nullptr;
 
-  at::Tensor window(std::size_t number) const { return number == 0 ? flat : windows->open(number); }
+  at::Device device() const { return type.device(); }
+  at::ScalarType scalar_type() const { return type.dtype().toScalarType(); }
+  at::Tensor window(std::size_t number) const {
+    return number == 0 ? flat() : windows->open(number);
+  }
   void close_window() const {
     if (windows != nullptr) {
       windows->close();
