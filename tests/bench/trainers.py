@@ -49,6 +49,9 @@ def indexed_losses(work, indices):
 
 
 def plain(work, noise):
+    if work.is_compiled:
+        # It stays eager, but its memory holds the compiler too, as that of a compiled run would.
+        torch.compile(work.model)
     optimizer = sgd(work.model)
 
     def step():

@@ -11,6 +11,10 @@
 namespace shoal::provenance {
 namespace {
 
+// An entry that outlives its tensor can keep malloc from reusing the tensor's place. So the table
+// is swept as often as the work on new tensors hides: after this many bytes of them for each entry.
+constexpr std::size_t kBytesBetweenSweeps = 4096;
+
 struct ShadowTable {
   struct Entry {
     compat::WeakMemory memory;
@@ -19,6 +23,7 @@ struct ShadowTable {
 
   std::mutex mutex;
   std::unordered_map<const void*, Entry> entries;
+  std::size_t bytes_since_sweep = 0;
 };
 
 // Never destroyed: Python may be gone by then, and a storage may refer to it.
@@ -38,14 +43,21 @@ std::shared_ptr<Shadow> find_shadow(const at::Tensor& tensor) {
 
 std::shared_ptr<Shadow> find_or_add_shadow(const at::Tensor& tensor) {
   ShadowTable& table = shadow_table();
-  const std::scoped_lock lock(table.mutex);
+  std::unique_lock lock(table.mutex);
   const void* const memory = compat::memory_of(tensor);
-  auto found = table.entries.find(memory);
-  if (found == table.entries.end()) {
-    ShadowTable::Entry entry{compat::WeakMemory(tensor), std::make_shared<Shadow>()};
-    found = table.entries.emplace(memory, std::move(entry)).first;
+  if (const auto found = table.entries.find(memory); found != table.entries.end()) {
+    return found->second.shadow;
   }
-  return found->second.shadow;
+  auto shadow = std::make_shared<Shadow>();
+  table.entries.emplace(memory, ShadowTable::Entry{compat::WeakMemory(tensor), shadow});
+  if (tensor.is_cpu() && compat::is_plainly_strided(tensor)) {
+    table.bytes_since_sweep += tensor.storage().nbytes();
+  }
+  if (table.bytes_since_sweep > kBytesBetweenSweeps * table.entries.size()) {
+    lock.unlock();
+    forget_freed_memory();
+  }
+  return shadow;
 }
 
 void forget_shadow(const at::Tensor& tensor) {
@@ -60,6 +72,7 @@ void forget_freed_memory() {
   std::vector<ShadowTable::Entry> freed;
   ShadowTable& table = shadow_table();
   const std::scoped_lock lock(table.mutex);
+  table.bytes_since_sweep = 0;
   for (auto entry = table.entries.begin(); entry != table.entries.end();) {
     if (entry->second.memory.expired()) {
       freed.push_back(std::move(entry->second));
