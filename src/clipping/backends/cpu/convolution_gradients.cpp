@@ -202,11 +202,13 @@ ConvolutionMethod choose_method(const ConvolvedBatch& batch, bool spares_memory,
   const auto operands = static_cast<double>(batch.images.numel() + batch.responses.numel());
   const double product = static_cast<double>(convolution.size()) *
                          static_cast<double>(batch.runs.rows() * convolution.place_count());
-  const double keeping = values * lanes * kCostOfKeptValue * (values < kMostValuesReused ? 1 : 3) +
-                         (spares_memory ? product / 4 : 0);
-  const double waiting = may_wait && convolution.size() <= kLargestCachedGradient
-                             ? (values * kCostOfCachedValue + operands * kCostOfLateOperand) * lanes
-                             : HUGE_VAL;
+  const auto held = [](double count) { return count < kMostValuesReused ? count : 3 * count; };
+  const double keeping =
+      held(values) * lanes * kCostOfKeptValue + (spares_memory ? product / 4 : 0);
+  const double waiting =
+      may_wait && convolution.size() <= kLargestCachedGradient
+          ? (values * kCostOfCachedValue + held(operands) * kCostOfLateOperand) * lanes
+          : HUGE_VAL;
   if (kCostOfMultiplication * cost_of_convolution_grams(batch) < std::min(keeping, waiting)) {
     return ConvolutionMethod::grams;
   }
