@@ -8,6 +8,7 @@
 
 #include "src/clipping/backends/cpu/backend.h"
 #include "src/clipping/backends/cpu/bfloat16_products.h"
+#include "src/clipping/backends/cpu/float_products.h"
 #include "src/compat/light_views.h"
 
 namespace shoal::clipping {
@@ -98,6 +99,18 @@ TEST_CASE("bf16 products are packed rightly at every edge of a tile, a panel and
     CHECK(product_error(target / 2, left.t(), right.t()) == 0);
     CHECK(whole.count_nonzero().equal(target.count_nonzero()));
   }
+}
+
+TEST_CASE("a float32 product is added rightly, whether or not its operands are copied") {
+  const std::int64_t height = GENERATE(1, 13, 48, 49, 200);
+  const std::int64_t width = GENERATE(16, 70, 272);
+  const std::int64_t depth = GENERATE(1, 300);
+  // Whole numbers, whose sums are exact.
+  const at::Tensor left = at::randint(-4, 5, {depth, height}, at::kFloat).t();
+  const at::Tensor right = at::randint(-4, 5, {depth, width + 3}, at::kFloat).narrow(1, 3, width);
+  const at::Tensor whole = at::ones({height, width + 1});
+  add_float_product(whole.narrow(1, 0, width), left, right);
+  CHECK(whole.equal(at::constant_pad_nd(left.mm(right), {0, 1}) + 1));
 }
 
 TEST_CASE("the CPU's kernel scales every bf16 number as LibTorch does") {

@@ -173,7 +173,7 @@ void CpuBackend::add_product(const at::Tensor& target, const at::Tensor& first,
   if (suits_tiles(first) && suits_tiles(second) && target.scalar_type() == at::kFloat &&
       target.stride(1) == 1 && target.stride(0) >= target.size(1)) {
     add_bfloat16_product(target, with_contiguous_rows(first), with_contiguous_rows(second));
-  } else if (are_floats(target, first, second) && float_product_beats_blas(target, first.size(0))) {
+  } else if (are_floats(target, first, second) && float_product_beats_blas(target, second)) {
     add_float_product(target, light_transpose(first), second);
   } else {
     portable_.add_product(target, first, second);

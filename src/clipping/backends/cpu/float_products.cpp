@@ -24,6 +24,26 @@ std::int64_t parts_of(std::int64_t count, std::int64_t part) {
   return (count + part - 1) / part;
 }
 
+// Few rows would not repay a copy of the right operand.
+bool is_short_product(const at::Tensor& target, const at::Tensor& right) {
+  return target.size(0) <= kBlockHeight / 2 && right.stride(1) == 1 &&
+         right.size(1) % kWidestVector == 0;
+}
+
+// Its runs are short, as the right operand's rows may all share the cache's sets.
+void add_short_product(const at::Tensor& target, const at::Tensor& left, const at::Tensor& right) {
+  const std::int64_t depth = right.size(0);
+  const std::vector<std::int64_t> rows = offsets_of(left.size(0), left.stride(0));
+  const std::vector<std::int64_t> steps = offsets_of(depth, left.stride(1));
+  const std::int64_t grain = kMultiplicationsForOneThread / (left.numel() * kWidestVector + 1) + 1;
+  compat::in_parallel(right.size(1) / kWidestVector, grain, [&](auto begin, auto end) {
+    const std::int64_t first = begin * kWidestVector;
+    multiply({values_at(left), rows, steps},
+             {values_at(right) + first, depth, (end - begin) * kWidestVector, right.stride(0)},
+             {values_at(target) + first, target.stride(0), /*add=*/true, kBlockDepth / 4});
+  });
+}
+
 }  // namespace
 
 void for_runs_in_parallel(const Runs& runs,
@@ -156,6 +176,10 @@ at::Tensor float_products_of_runs(
 }
 
 void add_float_product(const at::Tensor& target, const at::Tensor& left, const at::Tensor& right) {
+  if (is_short_product(target, right)) {
+    add_short_product(target, left, right);
+    return;
+  }
   const std::int64_t height = target.size(0);
   // The copy keeps the order that the left operand has.
   const bool by_columns = left.stride(0) == 1;
@@ -190,11 +214,13 @@ void add_float_product(const at::Tensor& target, const at::Tensor& left, const a
   }
 }
 
-// The kernel divides the rows among the threads, and has little use for narrow ones.
-bool float_product_beats_blas(const at::Tensor& target, std::int64_t depth) {
+// Unless they are few, the kernel divides the rows among the threads. It has little use for narrow
+// ones.
+bool float_product_beats_blas(const at::Tensor& target, const at::Tensor& right) {
   return blas_lacks_wide_vectors() && target.stride(1) == 1 && target.stride(0) >= target.size(1) &&
-         target.size(1) >= kWidestVector && depth > 0 &&
-         target.size(0) >= at::get_num_threads() * 2 * kRowsInTask;
+         target.size(1) >= kWidestVector && right.size(0) > 0 &&
+         (is_short_product(target, right) ||
+          target.size(0) >= at::get_num_threads() * 2 * kRowsInTask);
 }
 
 }  // namespace shoal::clipping

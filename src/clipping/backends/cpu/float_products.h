@@ -80,6 +80,6 @@ at::Tensor float_products_of_runs(
 // target += left @ right. The rows of `target` are contiguous.
 void add_float_product(const at::Tensor& target, const at::Tensor& left, const at::Tensor& right);
 // Whether that is faster than LibTorch's own.
-bool float_product_beats_blas(const at::Tensor& target, std::int64_t depth);
+bool float_product_beats_blas(const at::Tensor& target, const at::Tensor& right);
 
 }  // namespace shoal::clipping
