@@ -9,6 +9,7 @@ import weakref
 import numpy
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch import nn
 
 import shoal
@@ -244,3 +245,15 @@ def test_the_batch_memory_manager_cuts_only_the_drawn_batch():
     for wrong in (drawn[1:], []):
         with pytest.raises(shoal.PrivacyError, match="rank 0"):
             manager.split(0, wrong)
+
+
+@pytest.mark.parametrize(("width", "is_kept"), [(30, True), (3000, False)])
+def test_a_large_sum_is_given_up_during_the_forward_pass(width, is_kept):
+    model, data = torch.nn.Linear(width, width), torch.rand(4, width)
+    plan = shoal.Plan(shoal.Poisson(4, 4), steps=2, noise_multiplier=1.0, delta=1e-5)
+    engine = shoal.Engine(model, None, plan, clip_norm=1.0)
+    engine.step(lambda indices: model(data[indices]).sum(1))
+    last_sum = StorageWeakRef(model.weight.grad.untyped_storage())
+    alive = set()
+    engine.step(lambda indices: alive.add(not last_sum.expired()) or model(data[indices]).sum(1))
+    assert alive == {is_kept}
