@@ -8,7 +8,7 @@
 
 #include "src/clipping/backends/cpu/backend.h"
 #include "src/clipping/backends/cpu/bfloat16_products.h"
-#include "src/clipping/backends/cpu/float_products.h"
+#include "src/clipping/backends/cpu/large_product.h"
 #include "src/compat/light_views.h"
 
 namespace shoal::clipping {
@@ -106,11 +106,17 @@ TEST_CASE("a float32 product is added rightly, whether or not its operands are c
   const std::int64_t width = GENERATE(16, 70, 272);
   const std::int64_t depth = GENERATE(1, 300);
   // Whole numbers, whose sums are exact.
-  const at::Tensor left = at::randint(-4, 5, {depth, height}, at::kFloat).t();
-  const at::Tensor right = at::randint(-4, 5, {depth, width + 3}, at::kFloat).narrow(1, 3, width);
-  const at::Tensor whole = at::ones({height, width + 1});
-  add_float_product(whole.narrow(1, 0, width), left, right);
-  CHECK(whole.equal(at::constant_pad_nd(left.mm(right), {0, 1}) + 1));
+  const auto numbers = [](at::IntArrayRef shape) { return at::randint(-4, 5, shape, at::kFloat); };
+  const at::Tensor second = numbers({depth, width + 3}).narrow(1, 3, width);
+  for (const at::Tensor& first : {numbers({depth, height}), numbers({height, depth}).t(),
+                                  numbers({depth, height, 2}).select(2, 1)}) {
+    for (const at::Tensor& factors : {at::Tensor(), numbers({depth, 1})}) {
+      const at::Tensor whole = at::ones({height, width + 1});
+      add_float_product(whole.narrow(1, 0, width), first, second, factors);
+      const at::Tensor expected = (factors.defined() ? first * factors : first).t().mm(second);
+      CHECK(whole.equal(at::constant_pad_nd(expected, {0, 1}) + 1));
+    }
+  }
 }
 
 TEST_CASE("the CPU's kernel scales every bf16 number as LibTorch does") {

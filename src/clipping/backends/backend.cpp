@@ -12,6 +12,12 @@ at::Tensor per_example(const at::Tensor& weights, const at::Tensor& tensor) {
   return light_reshape(weights, shape);
 }
 
+at::Tensor tokens_of(const at::Tensor& factor, const at::Tensor& like) {
+  const bool is_time_major = like.size(1) > 1 && like.stride(0) < like.stride(1);
+  return light_reshape(is_time_major ? factor.transpose(0, 1) : factor,
+                       {factor.size(0) * factor.size(1), factor.size(2)});
+}
+
 const at::Tensor& Weights::in_bfloat16_parts() const {
   if (!parts_.defined()) {
     const at::Tensor high = values_.to(at::kBFloat16);
@@ -49,6 +55,16 @@ SumsOfProducts Backend::gram_sums_of_runs(const at::Tensor& first, const at::Ten
     all.error = std::max(all.error, one.error + other.error);
   }
   return all;
+}
+
+// The narrower factor is the cheaper to scale.
+void Backend::add_weighted_products(const at::Tensor& target, const at::Tensor& first,
+                                    const at::Tensor& second, const at::Tensor& weights) const {
+  const auto tokens = [&](const at::Tensor& factor, bool is_scaled) {
+    return tokens_of(is_scaled && weights.defined() ? scaled(factor, weights) : factor, first);
+  };
+  const bool scales_first = first.size(2) < second.size(2);
+  add_product(target, tokens(first, scales_first), tokens(second, !scales_first));
 }
 
 at::Tensor Backend::product(const at::Tensor& left, const at::Tensor& right) const {

@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "src/clipping/backends/convolution.h"
@@ -19,6 +20,10 @@ inline at::ScalarType wide_type(const at::Tensor& tensor) {
 
 // `weights`, shaped to scale the examples of `tensor`.
 at::Tensor per_example(const at::Tensor& weights, const at::Tensor& tensor);
+
+// The order of the tokens is of no account to a sum, so it is the one that `like` has in memory.
+// This gives [B * T, width] of [B, T, width] in that order.
+at::Tensor tokens_of(const at::Tensor& factor, const at::Tensor& like);
 
 // The most that one rounding to float32 changes a number, relatively.
 inline constexpr double kFloatRounding = 0x1p-24;
@@ -120,6 +125,12 @@ class Backend {
   // [3, N] in double, of two [N, T, S]: the sum of the elementwise products, the sum of their
   // sizes, and the largest sizes in the two added up.
   virtual at::Tensor sums_of_products(const at::Tensor& first, const at::Tensor& second) const = 0;
+  // The same of the two Gram matrices of each example, for the operands [B, T, m] and [B, T, n].
+  // It is empty unless this back end gains by never holding the whole batch's.
+  virtual std::optional<SumsOfProducts> gram_sums(const at::Tensor& /*first*/,
+                                                  const at::Tensor& /*second*/) const {
+    return std::nullopt;
+  }
 
   // first[i]^T @ second[i], of [B, T, m] and [B, T, n].
   virtual at::Tensor products_of_examples(const at::Tensor& first, const at::Tensor& second) const;
@@ -135,6 +146,10 @@ class Backend {
   // target += first^T @ second, of the operands [K, m] and [K, n].
   virtual void add_product(const at::Tensor& target, const at::Tensor& first,
                            const at::Tensor& second) const = 0;
+  // The same for the tokens of the operands [B, T, m] and [B, T, n], with each example multiplied
+  // by its weight, if there are any. Coarse operands must be scaled beforehand.
+  virtual void add_weighted_products(const at::Tensor& target, const at::Tensor& first,
+                                     const at::Tensor& second, const at::Tensor& weights) const;
   // left @ right, of one type.
   at::Tensor product(const at::Tensor& left, const at::Tensor& right) const;
   // [N], of [B, N], with no more rounding than the weights' type has.

@@ -55,6 +55,10 @@ bool ProductTerm::scales_first(const Backend& backend) const {
 }
 
 void ProductTerm::add_squared_norms(NormTally& tally) {
+  if (const auto sums = tally.backend().gram_sums(first_, second_)) {
+    tally.add_sums(*sums);
+    return;
+  }
   const auto gram = [&](bool of_first) {
     const at::Tensor& factor = of_first ? first_ : second_;
     return tally.backend().inner_products(factor, factor);
@@ -83,16 +87,8 @@ SumsOfProducts ProductTerm::inner_products_with(const Backend& backend, const at
 
 void ProductTerm::add_weighted(const Backend& backend, const at::Tensor& target,
                                const Weights* weights) const {
-  // The order of the tokens is of no account, so it is the one that needs no copy.
-  const bool is_time_major = first_.size(1) > 1 && first_.stride(0) < first_.stride(1);
-  const auto tokens = [&](const at::Tensor& factor, bool scaled) {
-    const bool has_weights = scaled && weights != nullptr;
-    const at::Tensor rows = has_weights ? backend.scaled(factor, weights->values()) : factor;
-    return light_reshape(is_time_major ? rows.transpose(0, 1) : rows,
-                         {factor.size(0) * factor.size(1), factor.size(2)});
-  };
-  backend.add_product(target, tokens(first_, scales_first(backend)),
-                      tokens(second_, !scales_first(backend)));
+  backend.add_weighted_products(target, first_, second_,
+                                weights != nullptr ? weights->values() : at::Tensor());
 }
 
 void ProductTerm::erase(const at::Tensor& examples) {

@@ -78,19 +78,16 @@ void RaggedProductTerm::add_squared_norms(NormTally& tally) {
 SumsOfProducts RaggedProductTerm::inner_products_with(const Backend& backend,
                                                       const at::Tensor& direction,
                                                       std::int64_t examples) const {
-  const auto [of_rows, error] = ProductTerm(first_.unsqueeze(1), second_.unsqueeze(1))
-                                    .inner_products_with(backend, direction, runs_.rows());
-  return {of_rows.new_zeros({3, examples}).index_add_(1, runs_.owners_on(first_.device()), of_rows),
+  const auto [by_row, error] = ProductTerm(first_.unsqueeze(1), second_.unsqueeze(1))
+                                   .inner_products_with(backend, direction, runs_.rows());
+  return {by_row.new_zeros({3, examples}).index_add_(1, runs_.owners_on(first_.device()), by_row),
           error};
 }
 
 void RaggedProductTerm::add_weighted(const Backend& backend, const at::Tensor& target,
                                      const Weights* weights) const {
-  RaggedProductTerm weighted = *this;
-  if (weights != nullptr) {
-    weighted.scale(backend, weights->values());
-  }
-  backend.add_product(target, weighted.first_, weighted.second_);
+  backend.add_weighted_products(target, first_.unsqueeze(1), second_.unsqueeze(1),
+                                weights != nullptr ? of_rows(weights->values()) : at::Tensor());
 }
 
 void RaggedProductTerm::erase(const at::Tensor& examples) {
@@ -105,7 +102,11 @@ bool RaggedProductTerm::is_coarse(const Backend& backend) const {
 
 void RaggedProductTerm::scale(const Backend& backend, const at::Tensor& weights) {
   at::Tensor& factor = first_.size(1) < second_.size(1) ? first_ : second_;
-  factor = backend.scaled(factor, weights.index_select(0, runs_.owners_on(weights.device())));
+  factor = backend.scaled(factor, of_rows(weights));
+}
+
+at::Tensor RaggedProductTerm::of_rows(const at::Tensor& weights) const {
+  return weights.index_select(0, runs_.owners_on(weights.device()));
 }
 
 TermPtr ragged_product_term(const at::Tensor& first, const at::Tensor& second, Runs runs) {

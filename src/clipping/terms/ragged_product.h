@@ -33,6 +33,7 @@ class RaggedProductTerm final : public Term {
   const Runs& runs() const { return runs_; }
 
  private:
+  at::Tensor of_rows(const at::Tensor& weights) const;
   void shorten_long_runs(const Backend& backend);
 
   at::Tensor first_;

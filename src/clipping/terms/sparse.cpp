@@ -13,6 +13,7 @@ namespace {
 
 // Rows are formed this many values at a time.
 constexpr std::int64_t kValuesOfRowsAtOnce = std::int64_t{1} << 22;
+constexpr std::int64_t kMostRowsForEntry = 32;
 
 // For each of `starts`, the sum of the rows that `picks` names from there on, times their factors.
 at::Tensor sums_of_picked_rows(const at::Tensor& rows, const at::Tensor& picks,
@@ -21,15 +22,35 @@ at::Tensor sums_of_picked_rows(const at::Tensor& rows, const at::Tensor& picks,
                                        /*mode=*/0, /*sparse=*/false, factors));
 }
 
-// The entries that have an owner, by table row and then by owner.
-std::vector<std::int64_t> order_of(const Entries& entries, std::int64_t examples) {
-  std::vector<std::int64_t> keys(entries.owners.size());
-  for (std::size_t entry = 0; entry < keys.size(); ++entry) {
-    const std::int32_t owner = entries.owners[entry];
-    keys[entry] = owner == Owners::kNobody ? -1 : entries.table_rows[entry] * examples + owner;
+// Stably, by counting. The keys are below `bound`.
+template <typename Key>
+std::vector<std::int64_t> sorted_by(const std::vector<std::int64_t>& entries,
+                                    const std::vector<Key>& keys, std::int64_t bound) {
+  std::vector<std::int64_t> places(bound);
+  for (const std::int64_t entry : entries) {
+    ++places.at(keys[entry]);
   }
-  const at::Tensor order = at::tensor(keys, at::kLong).argsort(/*stable=*/true, 0, false);
-  return compat::integers_of(order.slice(0, std::ranges::count(keys, -1)));
+  std::exclusive_scan(places.begin(), places.end(), places.begin(), std::int64_t{0});
+  std::vector<std::int64_t> sorted(entries.size());
+  for (const std::int64_t entry : entries) {
+    sorted[places[keys[entry]]++] = entry;
+  }
+  return sorted;
+}
+
+// The entries that have an owner, by table row and then by owner.
+std::vector<std::int64_t> order_of(const Entries& entries, std::int64_t examples,
+                                   std::int64_t table_rows) {
+  std::vector<std::int64_t> order(entries.owners.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](auto entry) { return entries.owners[entry] == Owners::kNobody; });
+  order = sorted_by(order, entries.owners, examples);
+  // Counting is several times faster, unless most of the table is unused.
+  if (table_rows <= kMostRowsForEntry * std::ssize(order)) {
+    return sorted_by(order, entries.table_rows, table_rows);
+  }
+  std::ranges::stable_sort(order, {}, [&](auto entry) { return entries.table_rows[entry]; });
+  return order;
 }
 
 }  // namespace
@@ -50,7 +71,7 @@ at::Tensor SparseTerm::on_device(const std::vector<std::int64_t>& values) const 
 }
 
 void SparseTerm::merge(const Entries& given) {
-  const std::vector<std::int64_t> order = order_of(given, examples_);
+  const std::vector<std::int64_t> order = order_of(given, examples_, table_[0]);
   const std::int64_t count = std::ssize(given.owners);
   // One more, of 1, is for the merged entries.
   const at::Tensor factors = at::ones({count + 1}, sources_.options());

@@ -8,6 +8,7 @@
 #include "src/clipping/backends/cpu/bfloat16_products.h"
 #include "src/clipping/backends/cpu/convolutions.h"
 #include "src/clipping/backends/cpu/float_products.h"
+#include "src/clipping/backends/cpu/large_product.h"
 #include "src/compat/parallel.h"
 
 namespace shoal::clipping {
@@ -50,6 +51,35 @@ at::Tensor grams_by_kernel(const at::Tensor& rows) {
   return grams;
 }
 
+// The kernel takes whole examples, so it needs enough of them to keep most threads busy.
+bool suits_gram_kernel(const at::Tensor& rows) {
+  return kernels_beat_blas() &&
+         (2 * rows.size(0) > at::get_num_threads() || at::in_parallel_region());
+}
+
+// One example's two matrices never leave the cache. The rest is as for float_products_of_runs().
+SumsOfProducts gram_sums_by_kernel(
+    const at::Tensor& first, const at::Tensor& second, const Runs& runs,
+    const std::function<float*(const at::Tensor&, std::int64_t)>& start_of) {
+  const std::array factors{with_contiguous_rows(first), with_contiguous_rows(second)};
+  const at::Tensor sums = at::empty({3, runs.examples()}, at::kDouble);
+  for_runs_in_parallel(runs, [&](std::int64_t begin, std::int64_t end) {
+    std::array<std::vector<double>, 2> grams;
+    for (std::int64_t example = begin; example < end; ++example) {
+      const std::int64_t count = runs.length(example);
+      for (const int which : {0, 1}) {
+        const at::Tensor& rows = factors[which];
+        grams[which].resize(count * count);
+        write_gram({start_of(rows, example), count, rows.size(-1), rows.stride(-2)},
+                   grams[which].data());
+      }
+      write_totals(sums_of_products(grams[0].data(), grams[1].data(), count * count), sums,
+                   example);
+    }
+  });
+  return {sums, 2 * kGramRoundings * kFloatRounding};
+}
+
 }  // namespace
 
 CpuBackend::CpuBackend(bool takes_bfloat16)
@@ -83,9 +113,7 @@ InnerProducts CpuBackend::inner_products(const at::Tensor& first, const at::Tens
     return {bfloat16_inner_products(left, is_gram ? left : with_contiguous_rows(second)),
             coarse_error(first.size(2))};
   }
-  // The kernel takes whole examples, so it needs enough of them to keep most threads busy.
-  const bool has_examples = 2 * first.size(0) > at::get_num_threads() || at::in_parallel_region();
-  if (is_gram && first.scalar_type() != at::kDouble && has_examples && kernels_beat_blas()) {
+  if (is_gram && first.scalar_type() != at::kDouble && suits_gram_kernel(first)) {
     return {grams_by_kernel(with_contiguous_rows(first.to(at::kFloat))),
             kGramRoundings * kFloatRounding};
   }
@@ -108,6 +136,15 @@ at::Tensor CpuBackend::sums_of_products(const at::Tensor& first, const at::Tenso
                  result, i);
   });
   return result;
+}
+
+std::optional<SumsOfProducts> CpuBackend::gram_sums(const at::Tensor& first,
+                                                    const at::Tensor& second) const {
+  if (!are_floats(first, second) || first.size(1) <= 1 || !suits_gram_kernel(first)) {
+    return std::nullopt;
+  }
+  return gram_sums_by_kernel(first, second, Runs::even(first.size(0), first.size(1)),
+                             values_at<float>);
 }
 
 at::Tensor CpuBackend::products_of_examples(const at::Tensor& first,
@@ -135,23 +172,9 @@ SumsOfProducts CpuBackend::gram_sums_of_runs(const at::Tensor& first, const at::
   if (first.scalar_type() != at::kFloat || !kernels_beat_blas()) {
     return Backend::gram_sums_of_runs(first, second, runs);
   }
-  const std::array factors{with_contiguous_rows(first), with_contiguous_rows(second)};
-  const at::Tensor sums = at::empty({3, runs.examples()}, at::kDouble);
-  for_runs_in_parallel(runs, [&](std::int64_t begin, std::int64_t end) {
-    std::array<std::vector<double>, 2> grams;
-    for (std::int64_t example = begin; example < end; ++example) {
-      const std::int64_t count = runs.length(example);
-      for (const int which : {0, 1}) {
-        const at::Tensor& rows = factors[which];
-        grams[which].resize(count * count);
-        write_gram({values_at(rows, runs.start(example)), count, rows.size(1), rows.stride(0)},
-                   grams[which].data());
-      }
-      write_totals(clipping::sums_of_products(grams[0].data(), grams[1].data(), count * count),
-                   sums, example);
-    }
+  return gram_sums_by_kernel(first, second, runs, [&](const at::Tensor& rows, auto example) {
+    return values_at(rows, runs.start(example));
   });
-  return {sums, 2 * kGramRoundings * kFloatRounding};
 }
 
 at::Tensor CpuBackend::scaled(const at::Tensor& operand, const at::Tensor& weights) const {
@@ -174,10 +197,24 @@ void CpuBackend::add_product(const at::Tensor& target, const at::Tensor& first,
       target.stride(1) == 1 && target.stride(0) >= target.size(1)) {
     add_bfloat16_product(target, with_contiguous_rows(first), with_contiguous_rows(second));
   } else if (are_floats(target, first, second) && float_product_beats_blas(target, second)) {
-    add_float_product(target, light_transpose(first), second);
+    add_float_product(target, first, second);
   } else {
     portable_.add_product(target, first, second);
   }
+}
+
+// The kernel scales what it must copy anyway.
+void CpuBackend::add_weighted_products(const at::Tensor& target, const at::Tensor& first,
+                                       const at::Tensor& second, const at::Tensor& weights) const {
+  if (!weights.defined() || !are_floats(target, first, second, weights) ||
+      !float_product_beats_blas(target, second)) {
+    Backend::add_weighted_products(target, first, second, weights);
+    return;
+  }
+  const at::Tensor factors =
+      light_view(weights, {first.size(0), first.size(1), 1}, {weights.stride(0), 0, 0});
+  add_float_product(target, tokens_of(first, first), tokens_of(second, first),
+                    tokens_of(factors, first).contiguous());
 }
 
 at::Tensor CpuBackend::weighted_sum(const at::Tensor& rows, const Weights& weights) const {

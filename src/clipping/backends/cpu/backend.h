@@ -12,6 +12,8 @@ class CpuBackend final : public Backend {
   at::Tensor squared_row_norms(const at::Tensor& rows) const override;
   InnerProducts inner_products(const at::Tensor& first, const at::Tensor& second) const override;
   at::Tensor sums_of_products(const at::Tensor& first, const at::Tensor& second) const override;
+  std::optional<SumsOfProducts> gram_sums(const at::Tensor& first,
+                                          const at::Tensor& second) const override;
   at::Tensor products_of_examples(const at::Tensor& first, const at::Tensor& second) const override;
   at::Tensor products_of_runs(const at::Tensor& first, const at::Tensor& second,
                               const Runs& runs) const override;
@@ -20,6 +22,8 @@ class CpuBackend final : public Backend {
   at::Tensor scaled(const at::Tensor& operand, const at::Tensor& weights) const override;
   void add_product(const at::Tensor& target, const at::Tensor& first,
                    const at::Tensor& second) const override;
+  void add_weighted_products(const at::Tensor& target, const at::Tensor& first,
+                             const at::Tensor& second, const at::Tensor& weights) const override;
   at::Tensor weighted_sum(const at::Tensor& rows, const Weights& weights) const override;
   std::pair<at::Tensor, at::Tensor> layer_norm_gradients(const at::Tensor& gradient,
                                                          const at::Tensor& input,

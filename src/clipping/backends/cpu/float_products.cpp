@@ -11,38 +11,10 @@ namespace shoal::clipping {
 namespace {
 
 constexpr std::int64_t kFloatPanel = 64;
-// A block of the left operand stays in a core's own cache, and one of the right in the shared one.
-constexpr std::int64_t kBlockHeight = 96;
-constexpr std::int64_t kBlockDepth = 256;
-constexpr std::int64_t kBlockWidth = 2048;
-// As a tile of the widest kind has.
-constexpr std::int64_t kRowsInTask = 6;
-// Less than this is not worth a second thread.
-constexpr std::int64_t kMultiplicationsForOneThread = std::int64_t{1} << 18;
-
-std::int64_t parts_of(std::int64_t count, std::int64_t part) {
-  return (count + part - 1) / part;
-}
-
-// Few rows would not repay a copy of the right operand.
-bool is_short_product(const at::Tensor& target, const at::Tensor& right) {
-  return target.size(0) <= kBlockHeight / 2 && right.stride(1) == 1 &&
-         right.size(1) % kWidestVector == 0;
-}
-
-// Its runs are short, as the right operand's rows may all share the cache's sets.
-void add_short_product(const at::Tensor& target, const at::Tensor& left, const at::Tensor& right) {
-  const std::int64_t depth = right.size(0);
-  const std::vector<std::int64_t> rows = offsets_of(left.size(0), left.stride(0));
-  const std::vector<std::int64_t> steps = offsets_of(depth, left.stride(1));
-  const std::int64_t grain = kMultiplicationsForOneThread / (left.numel() * kWidestVector + 1) + 1;
-  compat::in_parallel(right.size(1) / kWidestVector, grain, [&](auto begin, auto end) {
-    const std::int64_t first = begin * kWidestVector;
-    multiply({values_at(left), rows, steps},
-             {values_at(right) + first, depth, (end - begin) * kWidestVector, right.stride(0)},
-             {values_at(target) + first, target.stride(0), /*add=*/true, kBlockDepth / 4});
-  });
-}
+// Of a left operand whose rows are divided among the threads.
+constexpr std::int64_t kRowsInTask = 24;
+// Of an example's operands, which stay in a core's own cache.
+constexpr std::int64_t kRowsCopiedAtOnce = 128;
 
 }  // namespace
 
@@ -122,7 +94,7 @@ void Panels::multiply_alone(const Gathered& left, const Result& result) const {
 void Panels::multiply(const FloatRows& left, const Result& result) const {
   const std::int64_t panels = values_.size(0);
   const std::int64_t threads = at::get_num_threads();
-  const std::int64_t strips = panels % threads == 0 ? 1 : parts_of(left.count, kBlockHeight / 4);
+  const std::int64_t strips = panels % threads == 0 ? 1 : parts_of(left.count, kRowsInTask);
   const std::int64_t height = parts_of(left.count, strips);
   const std::vector<std::int64_t> rows = offsets_of(left.count, left.stride);
   const std::int64_t grain = kMultiplicationsForOneThread / (height * left.width * kFloatPanel) + 1;
@@ -149,7 +121,7 @@ at::Tensor float_products_of_runs(
   for_runs_in_parallel(runs, [&](std::int64_t begin, std::int64_t end) {
     std::int64_t depth = 0;
     for (std::int64_t example = begin; example < end; ++example) {
-      depth = std::max(depth, std::min(kBlockDepth / 2, runs.length(example)));
+      depth = std::max(depth, std::min(kRowsCopiedAtOnce, runs.length(example)));
     }
     // Both are copied, as rows that lie far apart would share the cache's sets.
     const RightOperand left(depth, height);
@@ -173,54 +145,6 @@ at::Tensor float_products_of_runs(
     }
   });
   return products;
-}
-
-void add_float_product(const at::Tensor& target, const at::Tensor& left, const at::Tensor& right) {
-  if (is_short_product(target, right)) {
-    add_short_product(target, left, right);
-    return;
-  }
-  const std::int64_t height = target.size(0);
-  // The copy keeps the order that the left operand has.
-  const bool by_columns = left.stride(0) == 1;
-  const std::int64_t stride =
-      by_columns ? kBlockHeight + kWidestVector : kBlockDepth + kWidestVector;
-  const std::vector<std::int64_t> rows = offsets_of(kBlockHeight, by_columns ? 1 : stride);
-  const std::vector<std::int64_t> steps = offsets_of(kBlockDepth, by_columns ? stride : 1);
-  for (std::int64_t column = 0; column < target.size(1); column += kBlockWidth) {
-    const std::int64_t width = std::min(kBlockWidth, target.size(1) - column);
-    for (std::int64_t start = 0; start < right.size(0); start += kBlockDepth) {
-      const std::int64_t depth = std::min(kBlockDepth, right.size(0) - start);
-      const Panels panels(light_view(right, {depth, width}, right.strides(),
-                                     start * right.stride(0) + column * right.stride(1)));
-      const auto add_rows = [&](std::int64_t begin, std::int64_t end) {
-        const at::Tensor block =
-            at::empty({kBlockDepth * (kBlockHeight + kWidestVector)}, at::kFloat);
-        const std::int64_t bottom = std::min(end * kRowsInTask, height);
-        for (std::int64_t top = begin * kRowsInTask; top < bottom; top += kBlockHeight) {
-          const std::int64_t count = std::min(kBlockHeight, bottom - top);
-          const float* const corner = values_at(left, top) + start * left.stride(1);
-          copy_matrix(by_columns ? FloatRows{corner, depth, count, left.stride(1)}
-                                 : FloatRows{corner, count, depth, left.stride(0)},
-                      by_columns ? 1 : left.stride(1), values_at(block), stride);
-          panels.multiply_alone({values_at(block), Offsets(rows).first(count), steps},
-                                {values_at(target, top) + column, target.stride(0), /*add=*/true});
-        }
-      };
-      compat::in_parallel(parts_of(height, kRowsInTask),
-                          kMultiplicationsForOneThread / (kRowsInTask * depth * width) + 1,
-                          add_rows);
-    }
-  }
-}
-
-// Unless they are few, the kernel divides the rows among the threads. It has little use for narrow
-// ones.
-bool float_product_beats_blas(const at::Tensor& target, const at::Tensor& right) {
-  return blas_lacks_wide_vectors() && target.stride(1) == 1 && target.stride(0) >= target.size(1) &&
-         target.size(1) >= kWidestVector && right.size(0) > 0 &&
-         (is_short_product(target, right) ||
-          target.size(0) >= at::get_num_threads() * 2 * kRowsInTask);
 }
 
 }  // namespace shoal::clipping

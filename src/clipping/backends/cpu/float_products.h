@@ -14,6 +14,13 @@
 
 namespace shoal::clipping {
 
+// Less than this is not worth a second thread.
+inline constexpr std::int64_t kMultiplicationsForOneThread = std::int64_t{1} << 18;
+
+inline std::int64_t parts_of(std::int64_t count, std::int64_t part) {
+  return (count + part - 1) / part;
+}
+
 // The start of tensor[index].
 template <typename Value = float>
 Value* values_at(const at::Tensor& tensor, std::int64_t index = 0) {
@@ -76,10 +83,5 @@ class Panels {
 at::Tensor float_products_of_runs(
     const at::Tensor& first, const at::Tensor& second, const Runs& runs,
     const std::function<float*(const at::Tensor&, std::int64_t)>& start_of);
-
-// target += left @ right. The rows of `target` are contiguous.
-void add_float_product(const at::Tensor& target, const at::Tensor& left, const at::Tensor& right);
-// Whether that is faster than LibTorch's own.
-bool float_product_beats_blas(const at::Tensor& target, const at::Tensor& right);
 
 }  // namespace shoal::clipping

@@ -10,7 +10,16 @@ HWY_BEFORE_NAMESPACE();
 namespace shoal::clipping::HWY_NAMESPACE {
 namespace {
 
-// The compiler vectorises these for each target.
+// The processor does not foresee short rows that lie far apart.
+HWY_INLINE void fetch_later_row(const FloatRows& rows, std::int64_t row) {
+  constexpr std::int64_t kRowsAhead = 12;
+  if (row + kRowsAhead < rows.count) {
+    for (std::int64_t column = 0; column < rows.width; column += kWidestVector) {
+      __builtin_prefetch(rows.data + (row + kRowsAhead) * rows.stride + column, /*rw=*/0,
+                         /*locality=*/2);
+    }
+  }
+}
 
 void copy_matrix(const FloatRows& rows, std::int64_t step, float* __restrict result,
                  std::int64_t stride) {
@@ -23,6 +32,7 @@ void copy_matrix(const FloatRows& rows, std::int64_t step, float* __restrict res
   };
   if (step == 1) {
     for (std::int64_t row = 0; row < rows.count; ++row) {
+      fetch_later_row(rows, row);
       std::int64_t column = 0;
       for (; column + kLanes <= rows.width; column += kLanes) {
         hn::StoreU(hn::LoadU(Floats(), rows.data + row * rows.stride + column), Floats(),
@@ -48,6 +58,31 @@ void copy_gathered(const Gathered& values, float* __restrict result, std::int64_
       result[column] = values.data[row + values.columns[column]];
     }
     result += stride;
+  }
+}
+
+void copy_in_strips(const FloatRows& rows, std::int64_t step, const float* factors,
+                    float* __restrict result, std::int64_t stride) {
+  constexpr std::int64_t kCopied = kStripWidth + 2;
+  const hn::CappedTag<float, kCopied> tag;
+  for (std::int64_t row = 0; row < rows.count; ++row) {
+    const float* const values = rows.data + row * rows.stride;
+    float* strip = result + row * kStripWidth;
+    std::int64_t column = 0;
+    if (step == 1) {
+      fetch_later_row(rows, row);
+      const auto factor = hn::Set(tag, factors[row]);
+      for (; column + kCopied <= rows.width; column += kStripWidth, strip += stride) {
+        for (std::size_t i = 0; i < kCopied; i += hn::MaxLanes(tag)) {
+          hn::StoreU(hn::Mul(hn::LoadU(tag, values + column + i), factor), tag, strip + i);
+        }
+      }
+    }
+    for (; column < rows.width; column += kStripWidth, strip += stride) {
+      for (std::int64_t i = 0; i < kStripWidth && column + i < rows.width; ++i) {
+        strip[i] = values[(column + i) * step] * factors[row];
+      }
+    }
   }
 }
 
@@ -88,6 +123,7 @@ namespace shoal::clipping {
 
 HWY_EXPORT(copy_matrix);
 HWY_EXPORT(copy_gathered);
+HWY_EXPORT(copy_in_strips);
 HWY_EXPORT(write_sum_of_shifts);
 HWY_EXPORT(add_weighted_rows);
 
@@ -97,6 +133,11 @@ void copy_matrix(const FloatRows& rows, std::int64_t step, float* result, std::i
 
 void copy_gathered(const Gathered& values, float* result, std::int64_t stride) {
   HWY_DYNAMIC_DISPATCH(copy_gathered)(values, result, stride);
+}
+
+void copy_in_strips(const FloatRows& rows, std::int64_t step, const float* factors, float* result,
+                    std::int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(copy_in_strips)(rows, step, factors, result, stride);
 }
 
 void write_sum_of_shifts(const float* values, Offsets shifts, std::int64_t count, float* result) {

@@ -22,6 +22,8 @@ constexpr std::int64_t kColumnsAtOnce = std::min<std::int64_t>(kProductsInLane *
 // loads several of the other rows early, and would spill a taller tile.
 constexpr int kHeight = kRegisters == 16 ? 4 : (HWY_ARCH_ARM_A64 ? 5 : 6);
 constexpr int kWidth = kRegisters == 16 ? 3 : 4;
+// They stay in a core's own cache while all later rows pass.
+constexpr std::int64_t kRowsAtOnce = 96;
 
 template <typename Tag>
 HWY_INLINE auto fold_to_four_lanes(Tag /*tag*/, hn::Vec<Tag> vector) {
@@ -34,21 +36,39 @@ HWY_INLINE auto fold_to_four_lanes(Tag /*tag*/, hn::Vec<Tag> vector) {
   }
 }
 
-// Highway's own sum leaves the order open, and a seeded run must not depend on its version.
-HWY_INLINE float sum_of_lanes(Vector vector) {
-  float lanes[4] = {};
-  hn::StoreU(fold_to_four_lanes(Floats(), vector), hn::CappedTag<float, 4>(), lanes);
-  return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+// Writes the sum of each vector's lanes. Highway's own sum takes one vector at a time, and leaves
+// the order open, while a seeded run must not depend on its version.
+HWY_INLINE void write_sums_of_lanes(const Vector (&vectors)[kWidth], float* sums) {
+#if HWY_TARGET == HWY_SCALAR
+  std::ranges::transform(vectors, sums, [](Vector vector) { return hn::GetLane(vector); });
+#else
+  const auto merged = [](Vector first, Vector second) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(Floats(), first, second),
+                   hn::InterleaveUpper(Floats(), first, second));
+  };
+  const Vector all =
+      merged(merged(vectors[0], vectors[2]), merged(vectors[1], vectors[kWidth - 1]));
+  hn::StoreU(fold_to_four_lanes(Floats(), all), hn::CappedTag<float, 4>(), sums);
+#endif
 }
 
-// Adds the products over columns [begin, end) of kHeight rows from `top` and kWidth rows from
-// `left`. Past the last row, that row is used again and not stored.
-HWY_INLINE void add_tile(const FloatRows& rows, std::int64_t top, std::int64_t left,
-                         std::int64_t begin, std::int64_t end, double* gram) {
+struct Tile {
+  std::int64_t top;
+  std::int64_t left;
+  // Of the columns.
+  std::int64_t begin;
+  std::int64_t end;
+  // As many values from here on are fetched meanwhile.
+  const float* ahead;
+};
+
+// Adds the products of kHeight rows from `top` and kWidth rows from `left`, also above the
+// diagonal. Past the last row, that row is used again and not stored.
+HWY_INLINE void add_tile(const FloatRows& rows, const Tile& tile, double* gram) {
   std::array<const float*, kHeight + kWidth> lines{};
   for (int i = 0; i < kHeight + kWidth; ++i) {
-    const std::int64_t row = i < kHeight ? top + i : left + i - kHeight;
-    lines[i] = rows.data + std::min(row, rows.count - 1) * rows.stride;
+    const std::int64_t row = i < kHeight ? tile.top + i : tile.left + i - kHeight;
+    lines[i] = rows.data + std::min(row, rows.count - 1) * rows.stride + tile.begin;
   }
   Vector sums[kHeight][kWidth];
   HWY_UNROLL(8)
@@ -58,8 +78,10 @@ HWY_INLINE void add_tile(const FloatRows& rows, std::int64_t top, std::int64_t l
       sum = hn::Zero(Floats());
     }
   }
-  std::int64_t column = begin;
-  for (; column + kLanes <= end; column += kLanes) {
+  const std::int64_t length = tile.end - tile.begin;
+  std::int64_t column = 0;
+  for (; column + kLanes <= length; column += kLanes) {
+    __builtin_prefetch(tile.ahead + column, /*rw=*/0, /*locality=*/2);
     Vector across[kWidth];
     HWY_UNROLL(8)
     for (int j = 0; j < kWidth; ++j) {
@@ -74,22 +96,31 @@ HWY_INLINE void add_tile(const FloatRows& rows, std::int64_t top, std::int64_t l
       }
     }
   }
-  float totals[kHeight][kWidth];
+  float totals[kHeight][4];
   HWY_UNROLL(8)
   for (int i = 0; i < kHeight; ++i) {
-    HWY_UNROLL(8)
-    for (int j = 0; j < kWidth; ++j) {
-      totals[i][j] = sum_of_lanes(sums[i][j]);
-    }
+    write_sums_of_lanes(sums[i], totals[i]);
   }
-  for (int i = 0; i < kHeight && top + i < rows.count; ++i) {
-    for (int j = 0; j < kWidth && left + j <= top + i; ++j) {
-      double total = totals[i][j];
-      for (std::int64_t rest = column; rest < end; ++rest) {
-        total += lines[i][rest] * lines[kHeight + j][rest];
-      }
-      gram[(top + i) * rows.count + left + j] += total;
-    }
+  double* const corner = gram + tile.top * rows.count + tile.left;
+  const auto add = [&](std::int64_t height, std::int64_t width, std::int64_t done) HWY_ATTR
+      __attribute__((always_inline)) {
+        for (std::int64_t i = 0; i < height; ++i) {
+          for (std::int64_t j = 0; j < width; ++j) {
+            double total = totals[i][j];
+            for (std::int64_t rest = done; rest < length; ++rest) {
+              total += lines[i][rest] * lines[kHeight + j][rest];
+            }
+            corner[i * rows.count + j] += total;
+          }
+        }
+      };
+  const std::int64_t height = std::min<std::int64_t>(kHeight, rows.count - tile.top);
+  const std::int64_t width = std::min<std::int64_t>(kWidth, rows.count - tile.left);
+  // Constants let the compiler use vectors.
+  if (height == kHeight && width == kWidth && column == length) {
+    add(kHeight, kWidth, length);
+  } else {
+    add(height, width, column);
   }
 }
 
@@ -98,9 +129,16 @@ void write_gram(const FloatRows& rows, double* gram) {
   std::fill_n(gram, count * count, 0.0);
   for (std::int64_t begin = 0; begin < rows.width; begin += kColumnsAtOnce) {
     const std::int64_t end = std::min(begin + kColumnsAtOnce, rows.width);
-    for (std::int64_t top = 0; top < count; top += kHeight) {
-      for (std::int64_t left = 0; left < std::min(top + kHeight, count); left += kWidth) {
-        add_tile(rows, top, left, begin, end, gram);
+    // The next columns, or else the rows that follow, which are most often the next example's.
+    const float* const next = rows.data + (end < rows.width ? end : count * rows.stride);
+    std::int64_t fetched = 0;
+    for (std::int64_t first = 0; first < count; first += kRowsAtOnce) {
+      for (std::int64_t top = first; top < count; top += kHeight) {
+        const std::int64_t right = std::min({top + kHeight, first + kRowsAtOnce, count});
+        for (std::int64_t left = first; left < right; left += kWidth) {
+          const float* const ahead = next + std::min(fetched++, count - 1) * rows.stride;
+          add_tile(rows, {top, left, begin, end, ahead}, gram);
+        }
       }
     }
   }

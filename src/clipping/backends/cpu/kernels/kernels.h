@@ -61,6 +61,12 @@ std::int64_t floats_in_vector();
 // Both write rows that lie `stride` apart. `step` is the distance between neighbours in a row.
 void copy_matrix(const FloatRows& rows, std::int64_t step, float* result, std::int64_t stride);
 void copy_gathered(const Gathered& values, float* result, std::int64_t stride);
+// Copies the columns in strips of kStripWidth, which lie `stride` apart, so that a tile of
+// multiply() reads its left operand in one run. Each row is multiplied by its factor. A strip is
+// overrun by two.
+constexpr std::int64_t kStripWidth = 6;
+void copy_in_strips(const FloatRows& rows, std::int64_t step, const float* factors, float* result,
+                    std::int64_t stride);
 // result[i] = the sum of values[shift + i]. It reads and writes whole vectors.
 void write_sum_of_shifts(const float* values, Offsets shifts, std::int64_t count, float* result);
 void add_weighted_rows(const FloatRows& rows, const float* weights, float* sum);
