@@ -24,6 +24,10 @@ SAME_SUM = 1e-3
 MEBIBYTE = 2**20
 LONG_RUN = 10_000
 PEER_ROUNDS = 3
+# How long a process's threads stay busy after its step.
+SPINNING_SECONDS = 0.2
+
+steps_of_this_process = {}
 
 
 def prepare(options):
@@ -76,18 +80,36 @@ def timed(step):
     return time.perf_counter() - start, notes
 
 
+def time_next_step(name, trainer, options):
+    if trainer not in steps_of_this_process:
+        prepare(options)
+        steps_of_this_process[trainer] = TRAINERS[trainer](build(name, options.scale), 1.0)
+    return timed(steps_of_this_process[trainer])
+
+
 def time_shoal(name, options):
-    """Plain times and shoal's in rounds without an experiment, shoal's with one, and how much
-    longer its forward passes took."""
-    prepare(options)
-    plain, private = (TRAINERS[key](build(name, options.scale), 1.0) for key in ("plain", "shoal"))
+    if not options.apart:
+        return take_turns(lambda trainer: time_next_step(name, trainer, options), options)
+    with new_process() as plain, new_process() as private:
+
+        def time_apart(trainer):
+            time.sleep(SPINNING_SECONDS)
+            process = plain if trainer == "plain" else private
+            return process.submit(time_next_step, name, trainer, options).result()
+
+        return take_turns(time_apart, options)
+
+
+def take_turns(time_step, options):
+    """Plain times and shoal's in rounds without an experiment, how much longer its forward passes
+    took, and its times with one."""
     # The first step is cold, and its experiment is wider than the rest.
-    plain(), private()
-    experiments = [seconds for seconds, notes in map(timed, [private] * 4) if notes.ran_experiment]
+    time_step("plain"), time_step("shoal")
+    experiments = [took for took, notes in map(time_step, ["shoal"] * 4) if notes.ran_experiment]
     rounds = []
     end = time.perf_counter() + options.seconds
     while time.perf_counter() < end or len(rounds) < options.rounds:
-        (theirs, their_notes), (ours, notes) = timed(plain), timed(private)
+        (theirs, their_notes), (ours, notes) = time_step("plain"), time_step("shoal")
         if notes.ran_experiment:
             experiments.append(ours)
         else:
@@ -107,10 +129,14 @@ def time_peers(name, options):
     return ratios
 
 
+def new_process():
+    # Forking spares the imports. It is safe, as the parent never starts torch's threads.
+    return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+
 def in_new_process(function, *arguments):
-    # Forking spares the imports. It is safe, as this process never starts torch's threads.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(function, *arguments).result()
+    with new_process() as process:
+        return process.submit(function, *arguments).result()
 
 
 def count_experiments(padded):
@@ -163,6 +189,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7, help="the fewest steps of each trainer")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--no-memory", action="store_true")
+    parser.add_argument("--apart", action="store_true", help="time each in a process of its own")
     parser.add_argument("--against", help="another build's python/ directory, to compare with")
     parser.add_argument("--pairs", type=int, default=1, help="how often both builds start afresh")
     parser.add_argument("--batch", type=float, default=1, help="times the usual batch")

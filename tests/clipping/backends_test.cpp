@@ -119,6 +119,28 @@ TEST_CASE("a float32 product is added rightly, whether or not its operands are c
   }
 }
 
+TEST_CASE("each token of a product gets its example's weight, in any layout") {
+  const CpuBackend cpu(/*takes_bfloat16=*/false);
+  const DeviceBackend device(Products{});
+  const std::int64_t tokens = GENERATE(1, 70);
+  // Tall enough for the CPU's kernel.
+  const std::int64_t height = 100 * at::get_num_threads();
+  const auto in_both_layouts = [&](std::int64_t width) {
+    return std::array{at::randint(-4, 5, {5, tokens, width}, at::kFloat),
+                      at::randint(-4, 5, {tokens, 5, width}, at::kFloat).transpose(0, 1)};
+  };
+  const at::Tensor weights = at::arange(10, at::kFloat).slice(0, 1, 10, 2);
+  for (const at::Tensor& first : in_both_layouts(height)) {
+    for (const at::Tensor& second : in_both_layouts(80)) {
+      for (const Backend* backend : std::array<const Backend*, 2>{&cpu, &device}) {
+        const at::Tensor target = at::ones({height, 80});
+        backend->add_weighted_products(target, first, second, weights);
+        CHECK(target.equal(at::einsum("b,bti,btj->ij", {weights, first, second}) + 1));
+      }
+    }
+  }
+}
+
 TEST_CASE("the CPU's kernel scales every bf16 number as LibTorch does") {
   const at::Tensor all = at::arange(-32768, 32768, at::kShort).view(at::kBFloat16).repeat({3, 1});
   const at::Tensor weights = at::tensor({1.0F, 0.7F, 0.75F});

@@ -157,6 +157,10 @@ TEST_CASE("a Gram matrix is right at every edge of a tile, a vector and a block"
       CHECK(gram_error(random_matrix(count, width, random)) < 1e-6);
     }
   }
+  for (const std::int64_t count : {95, 96, 97, 203}) {
+    CAPTURE(target.name(), count);
+    CHECK(gram_error(random_matrix(count, 32, random)) < 1e-6);
+  }
 }
 
 TEST_CASE("a Gram matrix stays within its margin where every product rounds the same way") {
@@ -280,6 +284,32 @@ TEST_CASE("a matrix is copied rightly, as it is or transposed") {
             same[i] != matrix(i / width, i % width) || turned[i] != matrix(i % count, i / count);
       }
       CHECK((wrong == 0 && same.back() == kFence && turned.back() == kFence));
+    }
+  }
+}
+
+TEST_CASE("a matrix is scaled and copied in strips, and nothing between them is written") {
+  const ForcedTarget target(GENERATE(from_range(vector_targets())));
+  std::mt19937 random(9);
+  for (const std::int64_t count : {1, 20}) {
+    for (const std::int64_t width : {1, 5, 6, 7, 12, 35}) {
+      for (const std::int64_t step : {1, 2}) {
+        const Matrix matrix = random_matrix(count, width * step, random);
+        const Matrix factors = random_matrix(1, count, random);
+        const std::int64_t stride = count * kStripWidth + 1;
+        std::vector<float> found((width / kStripWidth + 1) * stride, kFence);
+        std::vector<float> expected = found;
+        for (std::int64_t row = 0; row < count; ++row) {
+          for (std::int64_t column = 0; column < width; ++column) {
+            expected[column / kStripWidth * stride + row * kStripWidth + column % kStripWidth] =
+                static_cast<float>(matrix(row, column * step) * factors(0, row));
+          }
+        }
+        copy_in_strips({matrix.rows().data, count, width, matrix.rows().stride}, step,
+                       factors.rows().data, found.data(), stride);
+        CAPTURE(target.name(), count, width, step);
+        CHECK(found == expected);
+      }
     }
   }
 }

@@ -148,6 +148,7 @@ CASES = {
     "bags, max": lambda: bags("max"),
     "bags, trained weights": lambda: bags("sum", weighted=True),
     "bags of one length": lambda: (nn.EmbeddingBag(7, 3, padding_idx=0, sparse=True), texts([5, 1, 2, 4])),
+    "bags of a few words of many": lambda: (nn.EmbeddingBag(3000, 3), torch.randint(4, (4, 6)) * 700),
     "several bags for each": lambda: (Net(lambda m, ids: m.bag(ids.flatten(0, 1)).view(len(ids), -1), bag=nn.EmbeddingBag(7, 3)), torch.randint(7, (4, 2, 3))),
 }
 # fmt: on

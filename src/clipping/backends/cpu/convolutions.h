@@ -15,8 +15,7 @@ enum class ConvolutionMethod {
   // One product for each example, whose result goes to memory and comes back for the sum.
   keep_gradients,
   // That product last of all, when the rest of the example's norm is known. Its result goes from
-  // the
-  // cache into the sum.
+  // the cache into the sum.
   late_gradients,
   // Two Gram matrices for the norm, and one product over the batch for the sum.
   grams,

@@ -63,24 +63,28 @@ void copy_gathered(const Gathered& values, float* __restrict result, std::int64_
 
 void copy_in_strips(const FloatRows& rows, std::int64_t step, const float* factors,
                     float* __restrict result, std::int64_t stride) {
-  constexpr std::int64_t kCopied = kStripWidth + 2;
-  const hn::CappedTag<float, kCopied> tag;
   for (std::int64_t row = 0; row < rows.count; ++row) {
     const float* const values = rows.data + row * rows.stride;
+    const float factor = factors[row];
     float* strip = result + row * kStripWidth;
+    const auto copy_vectors = [&](auto tag, std::int64_t column, std::size_t begin,
+                                  std::size_t end) HWY_ATTR {
+      for (std::size_t i = begin; i < end; i += hn::MaxLanes(tag)) {
+        hn::StoreU(hn::Mul(hn::LoadU(tag, values + column + i), hn::Set(tag, factor)), tag,
+                   strip + i);
+      }
+    };
     std::int64_t column = 0;
     if (step == 1) {
       fetch_later_row(rows, row);
-      const auto factor = hn::Set(tag, factors[row]);
-      for (; column + kCopied <= rows.width; column += kStripWidth, strip += stride) {
-        for (std::size_t i = 0; i < kCopied; i += hn::MaxLanes(tag)) {
-          hn::StoreU(hn::Mul(hn::LoadU(tag, values + column + i), factor), tag, strip + i);
-        }
+      for (; column + kStripWidth <= rows.width; column += kStripWidth, strip += stride) {
+        copy_vectors(hn::CappedTag<float, 4>(), column, 0, 4);
+        copy_vectors(hn::CappedTag<float, 2>(), column, 4, kStripWidth);
       }
     }
     for (; column < rows.width; column += kStripWidth, strip += stride) {
       for (std::int64_t i = 0; i < kStripWidth && column + i < rows.width; ++i) {
-        strip[i] = values[(column + i) * step] * factors[row];
+        strip[i] = values[(column + i) * step] * factor;
       }
     }
   }

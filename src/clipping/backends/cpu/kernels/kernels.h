@@ -62,8 +62,7 @@ std::int64_t floats_in_vector();
 void copy_matrix(const FloatRows& rows, std::int64_t step, float* result, std::int64_t stride);
 void copy_gathered(const Gathered& values, float* result, std::int64_t stride);
 // Copies the columns in strips of kStripWidth, which lie `stride` apart, so that a tile of
-// multiply() reads its left operand in one run. Each row is multiplied by its factor. A strip is
-// overrun by two.
+// multiply() reads its left operand in one run. Each row is multiplied by its factor.
 constexpr std::int64_t kStripWidth = 6;
 void copy_in_strips(const FloatRows& rows, std::int64_t step, const float* factors, float* result,
                     std::int64_t stride);
