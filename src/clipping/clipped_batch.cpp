@@ -80,11 +80,11 @@ at::Tensor ClippedBatch::weigh(const at::Tensor& fine_norms, const at::Tensor& c
 void ClippedBatch::measure_late_parts(const Weigher& weigher, const at::Tensor& fine_norms,
                                       const at::Tensor& coarse_norms) {
   std::vector<LateConvolution*> terms;
-  std::vector<std::size_t> groups;
+  std::vector<std::int64_t> groups;
   for (const Part& part : parts_) {
     if (LateConvolution* const term = late_term_of(part)) {
       terms.push_back(term);
-      groups.push_back(part.group);
+      groups.push_back(static_cast<std::int64_t>(part.group));
     }
   }
   if (terms.empty()) {

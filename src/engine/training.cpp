@@ -184,8 +184,7 @@ independence::Task<StepResult> rehearse(Training& training) {
     batch = batch_to_rehearse(run);
     prepare(training);
   });
-  const at::Tensor flat =
-      at::zeros({training.clipper.sum_size()}, training.parameters.sum_options());
+  at::Tensor flat = at::zeros({training.clipper.sum_size()}, training.parameters.sum_options());
   const model::Sum sum{flat.options(), [&flat] { return flat; }, training.sharded.windows()};
   const auto restore_random_state = model::save_random_state(training.model, sum.device());
   const Key key;

@@ -124,7 +124,7 @@ TEST_CASE("each token of a product gets its example's weight, in any layout") {
   const DeviceBackend device(Products{});
   const std::int64_t tokens = GENERATE(1, 70);
   // Tall enough for the CPU's kernel.
-  const std::int64_t height = 100 * at::get_num_threads();
+  const std::int64_t height = std::int64_t{100} * at::get_num_threads();
   const auto in_both_layouts = [&](std::int64_t width) {
     return std::array{at::randint(-4, 5, {5, tokens, width}, at::kFloat),
                       at::randint(-4, 5, {tokens, 5, width}, at::kFloat).transpose(0, 1)};

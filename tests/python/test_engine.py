@@ -9,8 +9,8 @@ import weakref
 import numpy
 import pytest
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import shoal
 from toy import SIZE, Toy, plan, seeded
